@@ -1,0 +1,59 @@
+"""The hidden semi-Markov chain, as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from latent_core.compute import require_float64
+from latent_core.errors import InputError
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Chain:
+    """Log-probabilities, with -inf for the impossible. The kernels normalise each law, so logits do too.
+
+    The first sojourn begins on the first day, and the last is right-censored.
+    """
+
+    initial: Array  # [state]
+    transitions: Array  # [from, to]
+    sojourns: Array  # [state, days - 1]
+    longest: tuple[int, ...] = field(metadata={"static": True})  # a state costs time by its own longest
+
+    @classmethod
+    def from_logs(cls, initial: ArrayLike, transitions: ArrayLike, sojourns: Sequence[ArrayLike]) -> "Chain":
+        """Build a chain from one log pmf per state over 1, 2, ... days, each of its own length."""
+        require_float64()
+        pmfs = [jnp.asarray(pmf, float) for pmf in sojourns]
+        longest = tuple(len(pmf) for pmf in pmfs)
+        padded = [jnp.pad(pmf, (0, max(longest) - len(pmf)), constant_values=-jnp.inf) for pmf in pmfs]
+        return cls(jnp.asarray(initial, float), jnp.asarray(transitions, float), jnp.stack(padded), longest)
+
+    def normalised(self) -> "Chain":
+        possible = jnp.arange(self.sojourns.shape[1]) < np.array(self.longest)[:, None]
+        laws = self.initial, self.transitions, jnp.where(possible, self.sojourns, -jnp.inf)
+        initial, transitions, sojourns = (jax.nn.log_softmax(law.astype(float)) for law in laws)
+        return Chain(initial, transitions, sojourns, self.longest)
+
+
+def checked(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None) -> tuple[Chain, Array, Array]:
+    """A kernel's arguments as arrays of the right shapes. By default no subject is padded."""
+    require_float64()
+    table, states = jnp.asarray(log_emissions, float), len(chain.longest)
+    if (chain.initial.shape, chain.transitions.shape) != ((states,), (states, states)):
+        raise InputError(f"the chain has {states} sojourn laws, but its initial law or transitions differ in size")
+    if table.ndim != 3 or table.shape[1] != states or not table.size:
+        raise InputError(f"log_emissions must be [day, {states} states, subject], not {table.shape}")
+    days, _, subjects = table.shape
+    lengths = np.full(subjects, days) if lengths is None else lengths
+    if np.shape(lengths) != (subjects,):
+        raise InputError(f"lengths must have one entry for each of {subjects} subjects, not {np.shape(lengths)}")
+    if not isinstance(lengths, jax.core.Tracer) and not 0 <= np.min(lengths) <= np.max(lengths) <= days:
+        raise InputError(f"lengths must lie between 0 and the {days} days of log_emissions")
+    return chain.normalised(), table, jnp.asarray(lengths, jnp.int32)

@@ -1,0 +1,76 @@
+"""Likelihoods, state probabilities and counts: fast where that is certain to be right, and exact otherwise."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from hsmm_jax.kernels.chain import Chain, checked
+from hsmm_jax.kernels.counting import Counts
+from hsmm_jax.kernels.semirings import LOGARITHMIC, SCALED
+from hsmm_jax.kernels.smoothing import Smoothed, smooth
+from hsmm_jax.kernels.sweep import largest_under_vmap
+
+
+def log_likelihood(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> Array:
+    """Each subject's log-likelihood: -inf if their days are impossible under the chain."""
+    return _log_likelihood(*checked(chain, log_emissions, lengths))
+
+
+def state_probabilities(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> Array:
+    """P(state on a day | all of the subject's days), as [day, state, subject]; NaN if those are impossible."""
+    return _posterior(False, *checked(chain, log_emissions, lengths)).probabilities
+
+
+def expected_counts(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> Counts:
+    """Each subject's expected first state, transitions and sojourn lengths."""
+    counts = _posterior(True, *checked(chain, log_emissions, lengths)).counts
+    assert counts is not None
+    return counts
+
+
+_smooth = jax.jit(smooth, static_argnames=("ring", "count"))
+
+
+def _needs_logs(scaled: Smoothed) -> Array:
+    return largest_under_vmap(~scaled.certified.all())
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@partial(jax.jit, static_argnums=0)
+def _posterior(count: bool, *inputs: Chain | Array) -> Smoothed:
+    scaled = _smooth(SCALED, *inputs, count=count)
+    return lax.cond(_needs_logs(scaled), lambda: _smooth(LOGARITHMIC, *inputs, count=count), lambda: scaled)
+
+
+@_posterior.defjvp
+@partial(jax.jit, static_argnums=0)
+def _(count: bool, inputs: tuple, tangents: tuple) -> tuple[Smoothed, Smoothed]:
+    # Choose before differentiating: a scaled pass that failed would put NaN into the derivative.
+    needs_logs = _needs_logs(_smooth(SCALED, *lax.stop_gradient(inputs), count=count))
+    branches = [partial(_smooth, ring, count=count) for ring in (LOGARITHMIC, SCALED)]
+    return jax.jvp(partial(lax.cond, needs_logs, *branches), inputs, tangents)
+
+
+@jax.custom_jvp
+@jax.jit
+def _log_likelihood(chain: Chain, log_emissions: Array, lengths: Array) -> Array:
+    return _posterior(False, chain, log_emissions, lengths).log_likelihood
+
+
+@_log_likelihood.defjvp
+@jax.jit
+def _(inputs: tuple[Chain, Array, Array], tangents: tuple[Chain, Array, Array]) -> tuple[Array, Array]:
+    """The gradient is the expected counts, so reverse mode never has to enter a scan."""
+    (_, log_emissions, lengths), (chain, emissions, _) = inputs, tangents
+    loglik, probabilities, counts, _ = _posterior(True, *inputs)
+    assert counts is not None
+    used = (jnp.arange(len(log_emissions))[:, None, None] < lengths) & (log_emissions > -jnp.inf)
+    return loglik, (
+        (probabilities * jnp.where(used, emissions, 0.0)).sum((0, 1))
+        + jnp.tensordot(chain.initial, counts.initial, 1)
+        + jnp.tensordot(chain.transitions, counts.transitions, 2)
+        + jnp.tensordot(chain.sojourns, counts.sojourns, 2)
+    )

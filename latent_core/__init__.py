@@ -1,0 +1,1 @@
+"""What both models need: tables in and out, batches, compilation, the optimiser and errors."""

@@ -1,0 +1,76 @@
+"""How JAX is run: in float64, compiled for speed, and on every core. Importing changes no setting."""
+
+import functools
+import operator
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from latent_core.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def require_float64() -> None:
+    """Refuse to run with x64 off: under a caller's `jit` the inputs would already be rounded."""
+    if not jax.config.read("jax_enable_x64"):
+        raise InputError(
+            "these functions compute in float64: call jax.config.update('jax_enable_x64', True) "
+            "first, or work inside `with jax.enable_x64(True):`"
+        )
+
+
+def add_up(terms: Iterable[Array]) -> Array:
+    """A sum written out, which fuses into one vector loop where a short reduction would not."""
+    return functools.reduce(operator.add, terms)
+
+
+def tuned_jit(function: Callable[..., Result], *static: str) -> Callable[..., Result]:
+    """`jax.jit` with the widest vectors that the CPU has. JAX allows this at the top level only."""
+    return jax.jit(function, static_argnames=static, compiler_options={"xla_cpu_prefer_vector_width": 512})
+
+
+def single_kernel(loop: Callable[..., Result]) -> Callable[..., Result]:
+    """Have XLA compile a loop over small arrays as one CPU function, not one call per operation.
+
+    That is two to four times faster. Newer versions of XLA do it unasked. The loop must take its
+    arrays as arguments, and hold no reduction, matrix product or scatter: XLA cannot embed those.
+    """
+    if jax.__version_info__ >= (0, 11):
+        return loop
+    call = jax.jit(loop)
+
+    @jax.custom_jvp
+    def hinted(*arrays: Any) -> Result:
+        if jax.default_backend() != "cpu":
+            return call(*arrays)
+        return set_xla_metadata(call(*arrays), xla_cpu_small_call="true", inlineable="false")
+
+    # Derivatives do hold reductions and scatters, so they go without the hint.
+    hinted.defjvp(lambda arrays, tangents: jax.jvp(loop, arrays, tangents))
+    return hinted
+
+
+def map_batches(function: Callable[[Item], Result], batches: Sequence[Item]) -> list[Result]:
+    """Apply `function` to each batch in float64, on as many threads as the process has cores."""
+
+    def run(batch: Item) -> Result:
+        with jax.enable_x64(True):  # The setting is per thread.
+            return function(batch)
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if min(cores, len(batches)) <= 1:
+        return [run(batch) for batch in batches]
+    return list(_threads(cores, os.getpid()).map(run, batches))
+
+
+@functools.cache
+def _threads(count: int, process: int) -> ThreadPoolExecutor:
+    """One pool per process, as a fit maps many times and a forked child inherits no threads."""
+    return ThreadPoolExecutor(count)
