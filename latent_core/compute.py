@@ -31,7 +31,7 @@ def add_up(terms: Iterable[Array]) -> Array:
     return functools.reduce(operator.add, terms)
 
 
-def tuned_jit(function: Callable[..., Result], *static: str) -> Callable[..., Result]:
+def tuned_jit(function: Callable[..., Result], static: Sequence[str] = ()) -> Callable[..., Result]:
     """`jax.jit` with the widest vectors that the CPU has. JAX allows this at the top level only."""
     return jax.jit(function, static_argnames=static, compiler_options={"xla_cpu_prefer_vector_width": 512})
 

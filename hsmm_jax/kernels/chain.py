@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,18 +28,17 @@ class Chain:
     longest: tuple[int, ...] = field(metadata={"static": True})  # a state costs time by its own longest
 
     @classmethod
-    def from_logs(cls, initial: ArrayLike, transitions: ArrayLike, sojourns: Sequence[ArrayLike]) -> "Chain":
-        """Build a chain from one log pmf per state over 1, 2, ... days, each of its own length."""
-        require_float64()
-        pmfs = [jnp.asarray(pmf, float) for pmf in sojourns]
-        longest = tuple(len(pmf) for pmf in pmfs)
-        padded = [jnp.pad(pmf, (0, max(longest) - len(pmf)), constant_values=-jnp.inf) for pmf in pmfs]
-        return cls(jnp.asarray(initial, float), jnp.asarray(transitions, float), jnp.stack(padded), longest)
+    def padded(cls, initial: Any, transitions: Any, sojourns: Sequence[Any]) -> "Chain":
+        """Build a chain from NumPy or JAX arrays, with one log pmf per state over 1, 2, ... days."""
+        xp: Any = jnp if any(isinstance(pmf, Array) for pmf in sojourns) else np
+        longest = tuple(len(pmf) for pmf in sojourns)
+        rows = [xp.pad(xp.asarray(pmf, float), (0, max(longest) - len(pmf)), constant_values=-np.inf) for pmf in sojourns]
+        return cls(initial, transitions, xp.stack(rows), longest)
 
     def normalised(self) -> "Chain":
         possible = jnp.arange(self.sojourns.shape[1]) < np.array(self.longest)[:, None]
         laws = self.initial, self.transitions, jnp.where(possible, self.sojourns, -jnp.inf)
-        initial, transitions, sojourns = (jax.nn.log_softmax(law.astype(float)) for law in laws)
+        initial, transitions, sojourns = (jax.nn.log_softmax(jnp.asarray(law, float)) for law in laws)
         return Chain(initial, transitions, sojourns, self.longest)
 
 
@@ -46,7 +46,7 @@ def checked(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None) -
     """A kernel's arguments as arrays of the right shapes. By default no subject is padded."""
     require_float64()
     table, states = jnp.asarray(log_emissions, float), len(chain.longest)
-    if (chain.initial.shape, chain.transitions.shape) != ((states,), (states, states)):
+    if (np.shape(chain.initial), np.shape(chain.transitions)) != ((states,), (states, states)):
         raise InputError(f"the chain has {states} sojourn laws, but its initial law or transitions differ in size")
     if table.ndim != 3 or table.shape[1] != states or not table.size:
         raise InputError(f"log_emissions must be [day, {states} states, subject], not {table.shape}")

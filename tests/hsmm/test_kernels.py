@@ -33,7 +33,7 @@ def random_case(seed, longest, days, subjects=3, spread=2.0, holes=0.0):
 @given(seed=seeds, spread=st.sampled_from([2.0, 500.0]), holes=st.sampled_from([0.0, 0.3]))
 def test_everything_matches_the_enumeration_of_paths(longest, days, seed, spread, holes):
     laws, table, lengths = random_case(seed, longest, days, spread=spread, holes=holes)
-    chain = Chain.from_logs(*laws)
+    chain = Chain.padded(*laws)
     loglik = kernels.log_likelihood(chain, table, lengths)
     probabilities = np.asarray(kernels.state_probabilities(chain, table, lengths))
     counts = kernels.expected_counts(chain, table, lengths)
@@ -69,7 +69,7 @@ LONG = (1, 8, 9, 10, 40)
 @given(seed=seeds)
 def test_long_series_match_the_textbook_recursion(seed):
     laws, table, lengths = random_case(seed, LONG, 101, spread=1.0)
-    chain = Chain.from_logs(*laws)
+    chain = Chain.padded(*laws)
     scaled = smooth_in(SCALED, chain, table, lengths, count=True)
     exact = smooth_in(LOGARITHMIC, chain, table, lengths, count=True)
     path = kernels.viterbi(chain, table, lengths)
@@ -87,7 +87,7 @@ def test_long_series_match_the_textbook_recursion(seed):
 def two_separate_paths(advantages):
     """Two states that outlast the series; `advantages` is the second's log emission on each day."""
     days = len(advantages)
-    chain = Chain.from_logs(log([0.5, 0.5]), log([[0, 1], [1, 0]]), [log(np.arange(days) == days - 1)] * 2)
+    chain = Chain.padded(log([0.5, 0.5]), log([[0, 1], [1, 0]]), [log(np.arange(days) == days - 1)] * 2)
     return chain, np.stack([np.zeros(days), advantages], 1)[..., None]
 
 
@@ -104,7 +104,7 @@ def test_a_winning_path_that_underflows_in_both_directions():
 
 
 def test_a_far_outlier_has_a_finite_gradient():
-    chain = Chain.from_logs(log([0.5, 0.5]), log([[0, 1], [1, 0]]), [[0.0], [0.0]])
+    chain = Chain.padded(log([0.5, 0.5]), log([[0, 1], [1, 0]]), [log([1])] * 2)
 
     def loglik(means):
         return kernels.log_likelihood(chain, jax.scipy.stats.norm.logpdf(100.0, means)[None, :, None])[0]
@@ -117,7 +117,7 @@ def test_a_far_outlier_has_a_finite_gradient():
 @pytest.mark.parametrize("spread", [1.0, 500.0], ids=["scaled", "logarithmic"])
 def test_derivatives_match_finite_differences(spread):
     laws, table, lengths = random_case(1, (3, 1, 12), 20, spread=spread, holes=0.1)
-    point, rng = (Chain.from_logs(*laws), table), np.random.default_rng(0)
+    point, rng = (Chain.padded(*laws), table), np.random.default_rng(0)
     assert smooth_in(SCALED, *point, lengths, count=False).certified.all() == (spread == 1)
     direction = jax.tree.map(lambda values: rng.normal(size=values.shape), point)
 
@@ -149,7 +149,7 @@ def derivatives_along(point, direction, lengths):
 
 def test_vmap_over_chains_tables_and_lengths():
     cases = [random_case(seed, (3, 1, 9), 7, spread=spread) for seed, spread in [(0, 1.0), (1, 500.0)]]
-    inputs = [(Chain.from_logs(*laws), table, lengths) for laws, table, lengths in cases]
+    inputs = [(Chain.padded(*laws), table, lengths) for laws, table, lengths in cases]
     stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *inputs)
     logliks = jax.jit(jax.vmap(kernels.log_likelihood))(*stacked)
     scores = jax.jit(jax.vmap(kernels.viterbi))(*stacked).score
@@ -161,7 +161,7 @@ def test_vmap_over_chains_tables_and_lengths():
 
 def test_the_best_score_has_the_best_path_as_its_gradient():
     laws, table, lengths = random_case(2, (3, 1, 9), 7)
-    chain = Chain.from_logs(*laws)
+    chain = Chain.padded(*laws)
     gradient = jax.grad(lambda table: kernels.viterbi(chain, table, lengths).score.sum())(table)
     assert_allclose(gradient, jax.nn.one_hot(kernels.viterbi(chain, table, lengths).states, 3, axis=1))
 
@@ -169,14 +169,14 @@ def test_the_best_score_has_the_best_path_as_its_gradient():
 def test_nan_in_the_input_is_nan_in_the_result():
     laws, table, lengths = random_case(3, (3, 1, 9), 7)
     table[0, 1, 0] = np.nan
-    chain = Chain.from_logs(*laws)
+    chain = Chain.padded(*laws)
     for result in kernels.log_likelihood(chain, table, lengths), kernels.viterbi(chain, table, lengths).score:
         assert np.isnan(result).tolist() == [True, False, False]
 
 
 def test_refusals():
     laws, table, lengths = random_case(3, (3, 1, 9), 7)
-    chain = Chain.from_logs(*laws)
+    chain = Chain.padded(*laws)
     with pytest.raises(InputError, match="day, 3 states, subject"):
         kernels.log_likelihood(chain, table[:, :2], lengths)
     with pytest.raises(InputError, match="between 0 and the 7 days"):

@@ -1,0 +1,1 @@
+"""The parts of a model, given by state name: sojourn laws, emissions and missingness."""

@@ -1,0 +1,48 @@
+"""From what people type into a cycle app to what the model describes."""
+
+import numpy as np
+import pandas as pd
+
+from hsmm_jax.logs import Logs, Preparation
+from latent_core.panel import Panel
+
+NO_BLEEDING = 0  # the position of the level `none`
+CENTRED, CELSIUS, FAHRENHEIT = (-5, 5), (30, 45), (86, 113)
+LARGEST_SHIFT = 1.5  # degrees Fahrenheit from the user's median
+
+
+def _within(values: np.ndarray, limits: tuple[int, int]) -> np.ndarray:
+    return (values >= limits[0]) & (values <= limits[1])
+
+
+def _to_fahrenheit(panel: Panel, columns: dict[str, np.ndarray]) -> None:
+    if "temp" not in columns:
+        return
+    temp = columns["temp"]
+    centred, celsius, absolute = _within(temp, CENTRED), _within(temp, CELSIUS), _within(temp, FAHRENHEIT)
+    absolute |= celsius
+    panel.refuse_where(
+        ~(centred | absolute | np.isnan(temp)),
+        "temp",
+        lambda row: f"{temp[row]:g} is not a body temperature in Fahrenheit or Celsius, nor one centred on 0",
+    )
+    panel.refuse_where(
+        centred & (np.bincount(panel.codes, absolute) > 0)[panel.codes],
+        "temp",
+        lambda row: f"{temp[row]:g} stands among readings that are not centred; leave a skipped reading empty",
+    )
+    columns["temp"] = np.where(celsius, temp * 1.8 + 32, temp)
+
+
+def _centre_and_fill(logs: Logs) -> None:
+    columns = dict(zip(logs.variables, logs.values.T, strict=True))
+    if "temp" in columns and (absolute := columns["temp"] > CENTRED[1]).any():
+        readings = pd.Series(columns["temp"][absolute])
+        medians = readings.groupby(np.repeat(np.arange(len(logs.lengths)), logs.lengths)[absolute]).transform("median")
+        columns["temp"][absolute] = (readings - medians).clip(-LARGEST_SHIFT, LARGEST_SHIFT)
+    if "bleeding" in columns:  # Someone who logs anything would have logged bleeding too.
+        logged = np.logical_or.reduce([~np.isnan(column) for column in columns.values()])
+        columns["bleeding"][logged & np.isnan(columns["bleeding"])] = NO_BLEEDING
+
+
+PREPARATION = Preparation("reproductive", rows=_to_fahrenheit, days=_centre_and_fill)

@@ -1,0 +1,178 @@
+"""What the cells of a column mean: numbers, levels or times, however they were typed.
+
+Each function looks at every distinct value once, and raises `BadCellError` at the first row that it
+cannot read. `Panel` turns that into a message with the column, subject and time.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from latent_core.errors import choices
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "."})
+_BINARY = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_CLOCK = re.compile(r"[t ]\s*(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?)\s*(?:z|utc|[+-]\d\d:?(?:\d\d)?)?$")
+_DATE_FORMATS = ["%Y %m %d", "%Y%m%d"] + [
+    f"{day_and_month} {year}"
+    for day_and_month in ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
+    for year in ("%Y", "%y")
+]
+
+
+class BadCellError(Exception):
+    def __init__(self, row: int, problem: str) -> None:
+        self.row, self.problem = row, problem
+
+
+class _Distinct:
+    """A column's distinct values as trimmed, lower-case text."""
+
+    def __init__(self, column: pd.Series) -> None:
+        self.codes, values = pd.factorize(column)
+        self.typed = [as_text(value) for value in values.tolist()]
+        self.texts = [text.casefold() for text in self.typed]
+
+    def refuse(self, index: int, problem: str) -> BadCellError:
+        return BadCellError(int(np.argmax(self.codes == index)), f"'{self.typed[index]}' {problem}")
+
+    def spread(self, values: Sequence[float] | np.ndarray, missing: float) -> np.ndarray:
+        return np.append(values, missing)[self.codes]
+
+
+def as_text(value: object) -> str:
+    """A value as a person would type it. Pandas holds whole numbers as floats once some are missing."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def parse_numbers(column: pd.Series) -> np.ndarray:
+    """Floats, with NaN where a value is missing."""
+    if column.dtype.kind in "biuf":
+        numbers = column.to_numpy(float, na_value=np.nan)
+    else:
+        numbers = _numbers_from_text(_Distinct(column))
+    refuse_where(np.isinf(numbers), lambda row: f"'{column.iloc[row]}' is not a finite number")
+    return numbers
+
+
+def _numbers_from_text(cells: _Distinct) -> np.ndarray:
+    texts = [text.replace("\N{MINUS SIGN}", "-") for text in cells.texts]
+    numbers = []
+    for index, text in enumerate(texts):
+        if _NUMBER.fullmatch(text):
+            numbers.append(float(text.replace(",", ".")))
+        elif text in MISSING or text in _BINARY:
+            numbers.append(_BINARY.get(text, np.nan))
+        else:
+            raise cells.refuse(index, "is not a number")
+    if any("," in text for text in texts):
+        # 1,234 is a decimal only if another value shows that the comma is the decimal mark.
+        unclear = [index for index, text in enumerate(texts) if _MAYBE_THOUSANDS.fullmatch(text)]
+        marks = {
+            mark for text in texts for mark in ".," if mark in text[:-1] and not _MAYBE_THOUSANDS.fullmatch(text)
+        }
+        for index in unclear:
+            if marks != {texts[index][-4]}:
+                raise cells.refuse(index, "may hold a decimal or a thousands mark; write decimals with a point only")
+    return cells.spread(numbers, np.nan)
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether a column is meant as numbers. One typing error must not turn it into categories."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    if column.dtype.kind in "biuf":
+        return True
+    texts = [text for text in _Distinct(column).texts if text not in MISSING]
+    return all(text in _BINARY for text in texts) or any(_NUMBER.fullmatch(text) for text in texts)
+
+
+def level_key(level: object) -> str:
+    """What two spellings of one level have in common."""
+    return re.sub(r"[\s_]+", " ", as_text(level).casefold())
+
+
+def find_levels(column: pd.Series) -> list[str]:
+    """The levels that occur, in a categorical column's own order, or else sorted."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        typed = [as_text(level) for level in column.cat.remove_unused_categories().cat.categories]
+    else:
+        typed = sorted(_Distinct(column).typed, key=natural_order)
+    spellings: dict[str, str] = {}
+    for level in typed:
+        spellings.setdefault(level_key(level), level)
+    return [level for key, level in spellings.items() if key not in MISSING]
+
+
+def natural_order(text: str) -> tuple[float, str, str]:
+    """Sorts numbers by size, and then other text by the alphabet."""
+    return float(text) if text.isdecimal() else np.inf, text.casefold(), text
+
+
+def parse_levels(column: pd.Series, levels: Sequence[object]) -> np.ndarray:
+    """Each value's position in `levels`, as a float, with NaN where it is missing."""
+    cells = _Distinct(column)
+    positions = dict.fromkeys(MISSING, np.nan) | {level_key(level): index for index, level in enumerate(levels)}
+    codes = []
+    for index, text in enumerate(cells.texts):
+        key = level_key(text)
+        if key not in positions and _NUMBER.fullmatch(key):
+            key = level_key(float(key.replace(",", ".")))
+        if key not in positions:
+            raise cells.refuse(index, f"is not a known level; {choices(text, levels)}")
+        codes.append(positions[key])
+    return cells.spread(codes, np.nan)
+
+
+def parse_times(column: pd.Series, *, ignore_clock: bool = False) -> tuple[np.ndarray, bool]:
+    """Whole steps, and whether they are dates (as days since 1970)."""
+    cells = None if column.dtype.kind in "iuf" and not column.max() >= 10**7 else _Distinct(column)
+    is_date = cells is not None and _holds_dates(cells)
+    steps = _days_from_text(cells, ignore_clock) if cells is not None and is_date else parse_numbers(column)
+    refuse_where(np.isnan(steps), lambda row: "the time is missing")
+    fractional = (steps != np.round(steps)) | (abs(steps) > 2**53)
+    refuse_where(fractional, lambda row: f"'{column.iloc[row]}' is not a whole number of time steps")
+    return steps.astype(np.int64), is_date
+
+
+def _holds_dates(cells: _Distinct) -> bool:
+    dates = [
+        not _NUMBER.fullmatch(text) or bool(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", text))
+        for text in cells.texts
+        if text not in MISSING
+    ]
+    return 2 * sum(dates) > len(dates)
+
+
+def _days_from_text(cells: _Distinct, ignore_clock: bool) -> np.ndarray:
+    texts = []
+    for index, text in enumerate(cells.texts):
+        clock = _CLOCK.search(text)
+        if clock and not ignore_clock and clock[1].strip("0:. ") not in ("", "12:00 am", "12:00:00 am"):
+            raise cells.refuse(index, "has a time of day; give whole dates, or number the time steps")
+        texts.append(re.sub(r"[-/.,\s]+", " ", text[: clock.start()] if clock else text).strip())
+    missing = np.array([text in MISSING for text in cells.texts])
+    readings = []
+    for layout in _DATE_FORMATS:
+        dates = pd.to_datetime(texts, format=layout, errors="coerce").to_numpy("datetime64[D]")
+        readings.append(np.where(np.isnat(dates), np.nan, dates.astype(float)))
+    failures = [np.isnan(days) & ~missing for days in readings]
+    complete = [days for days, failed in zip(readings, failures, strict=True) if not failed.any()]
+    if not complete:
+        index = int(np.argmax(min(failures, key=np.sum)))
+        raise cells.refuse(index, "is not a date, or is not written like the others; write dates as 2024-03-31")
+    for other in complete[1:]:
+        if (differs := (other != complete[0]) & ~missing).any():
+            problem = "is ambiguous, as no date shows if the day or the month comes first; write dates as 2024-03-31"
+            raise cells.refuse(int(np.argmax(differs)), problem)
+    return cells.spread(complete[0], np.nan)
+
+
+def refuse_where(bad: np.ndarray, problem: Callable[[int], str]) -> None:
+    if bad.any():
+        row = int(np.argmax(bad))
+        raise BadCellError(row, problem(row))

@@ -1,0 +1,142 @@
+"""Tables from and to files. Outputs appear whole or not at all."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from latent_core.errors import InputError
+
+if TYPE_CHECKING:
+    import duckdb
+
+FilePath = str | os.PathLike[str]
+
+_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+# Text that a spreadsheet would run as a formula is written behind an apostrophe, and read without it.
+_FORMULA = r"^(?![+-][\d.]+$)('*[=+\-@\t\r])"
+
+
+def read_table(path: FilePath) -> pd.DataFrame:
+    """Read CSV, TSV or Parquet. Text cells stay text, so `007` and `None` are kept as typed."""
+    import duckdb
+
+    path = Path(path)
+    is_parquet = table_format(path) == ".parquet"
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    try:
+        if is_parquet:
+            table = pd.read_parquet(path)
+            return table if table.index.names == [None] else table.reset_index()
+        literal = re.sub(r"([*?\[])", r"[\1]", str(path.resolve()))  # DuckDB expands patterns.
+        with _database() as database:
+            cells = database.read_csv(
+                literal, header=False, all_varchar=True, comment="", hive_partitioning=False
+            ).to_arrow_table()
+    except (duckdb.Error, OSError, ValueError) as error:
+        cause = " ".join(str(error).split("\n\n")[0].split("Possible ")[0].split())
+        raise InputError(f"cannot read {path} as a table: {cause}") from error
+    table = cells.to_pandas().dropna(how="all")
+    if table.empty:
+        raise InputError(f"{path} is empty")
+    table.columns = pd.Index(table.iloc[0].fillna("").tolist())
+    return _replace_text(table.iloc[1:].reset_index(drop=True), "^'" + _FORMULA[1:], r"\1")
+
+
+def write_table(table: pd.DataFrame, path: FilePath) -> None:
+    """Write CSV, TSV or Parquet, by the extension. Missing values are empty cells."""
+    import duckdb
+
+    path = Path(path)
+    extension = table_format(path)
+    with writing(path) as scratch:
+        if extension == ".parquet":
+            table.to_parquet(scratch, index=False)
+            return
+        cells = _replace_text(table, _FORMULA, r"'\1")
+        with _database() as database:
+            rows = database.from_df(cells.set_axis([f"c{index}" for index in range(cells.shape[1])], axis=1))
+            columns = [
+                (column.cast("DATE") if cells.iloc[:, index].dtype.kind == "M" else column).alias(name)
+                for index, name in enumerate(cells.columns)
+                for column in [duckdb.ColumnExpression(f"c{index}")]
+            ]
+            try:
+                rows.select(*columns).write_csv(
+                    str(scratch), sep=_SEPARATORS[extension], compression=_COMPRESSIONS.get(path.suffix.lower(), "none")
+                )
+            except duckdb.IOException as error:
+                raise OSError(str(error)) from error
+
+
+def table_format(path: Path) -> str:
+    """The extension that names a table's format, behind any compression's."""
+    compressed = path.suffix.lower() in _COMPRESSIONS
+    extension = (Path(path.stem) if compressed else path).suffix.lower()
+    if extension in _SEPARATORS or (extension == ".parquet" and not compressed):
+        return extension
+    raise InputError(f"{path}: a table's name must end in .parquet, or in .csv, .tsv or .txt with or without .gz or .zst")
+
+
+def read_text(path: FilePath) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def write_text(text: str, path: FilePath) -> None:
+    with writing(Path(path)) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` if the block finishes."""
+    scratch = path.absolute().with_name(f".{secrets.token_hex(4)}.{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            if path.is_file():  # A file that its owner made private stays so.
+                scratch.chmod(path.stat().st_mode)
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def refuse_to_overwrite(inputs: Iterable[Path | None], outputs: Iterable[Path]) -> None:
+    sources = [path for path in inputs if path is not None and path.exists()]
+    for output in outputs:
+        if output.exists() and any(output.samefile(source) for source in sources):
+            raise InputError(f"{output} is an input, so it will not be overwritten; choose another --out")
+
+
+def _database() -> "duckdb.DuckDBPyConnection":
+    import duckdb
+
+    # Left to itself, DuckDB would fetch extensions from the network and spill rows to disk.
+    settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+    return duckdb.connect(config={**settings})
+
+
+def _replace_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:
+    """Substitute in the header and in every text cell, looking at each distinct value once."""
+    regex = re.compile(pattern)
+    table = table.rename(columns=lambda name: regex.sub(replacement, str(name)))
+    for index, (_, column) in enumerate(list(table.items())):
+        if column.dtype.kind not in "biufM":
+            texts = [text for text in column.unique().tolist() if isinstance(text, str) and regex.match(text)]
+            if texts:
+                changes = {text: regex.sub(replacement, text) for text in texts}
+                table.isetitem(index, column.astype(object).replace(changes))
+    return table

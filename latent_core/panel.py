@@ -1,0 +1,116 @@
+"""A table of many subjects over time, in order, with messages that say where a bad value is."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+
+from latent_core import cells
+from latent_core.cells import BadCellError
+from latent_core.errors import InputError, choices
+from latent_core.files import FilePath, read_table
+
+Table = pd.DataFrame | FilePath
+
+
+def as_frame(table: Table) -> pd.DataFrame:
+    """A file's table, or a DataFrame with the named levels of its index as columns."""
+    if not isinstance(table, pd.DataFrame):
+        return read_table(table)
+    levels = [name for name in table.index.names if name is not None and name not in table.columns]
+    return table.reset_index(levels) if levels else table
+
+
+def find_column(table: pd.DataFrame, name: str) -> pd.Series | None:
+    """The column of that name or, failing that, of that name in other case or with stray spaces."""
+    headers = [str(header).strip() for header in table.columns]
+    found = [index for index, header in enumerate(headers) if header == name]
+    found = found or [index for index, header in enumerate(headers) if header.casefold() == name.casefold()]
+    if len(found) > 1:
+        raise InputError(f"the table has {len(found)} columns named '{name}'")
+    return table.iloc[:, found[0]] if found else None
+
+
+class Panel:
+    """Rows sorted by subject and then time. Every array here, and every method's, is in that order."""
+
+    def __init__(self, table: Table, subject: str, time: str, *, ignore_clock: bool = False) -> None:
+        self._table, self.subject, self.time = as_frame(table), subject, time
+        names, times = self._unsorted(subject), self._unsorted(time)
+        if not len(names):
+            raise InputError("the table has no rows")
+        codes, self.subjects = _number_subjects(names)
+        if (codes < 0).any():  # Spreadsheets leave wholly blank rows behind.
+            blank = self._table.map(lambda cell: pd.isna(cell) or not str(cell).strip()).all(axis=1).to_numpy()
+            self._table, codes, times = self._table[~blank], codes[~blank], times[~blank]
+        if (codes < 0).any() or not len(codes):
+            row = int(np.argmax(codes < 0)) if len(codes) else 0
+            raise InputError(f"column '{subject}', data row {row + 1}: the subject is missing")
+        try:
+            steps, self.has_dates = cells.parse_times(times, ignore_clock=ignore_clock)
+        except BadCellError as bad:
+            where = f"{subject} '{self.subjects[codes[bad.row]]}', data row {bad.row + 1}"
+            raise InputError(f"column '{time}', {where}: {bad.problem}") from None
+
+        self._order = np.lexsort((steps, codes))
+        self.codes, self.steps = codes[self._order], steps[self._order]
+        self.lengths = np.bincount(self.codes)
+        self.starts = np.cumsum(self.lengths) - self.lengths
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def has(self, name: str) -> bool:
+        return find_column(self._table, name) is not None
+
+    def column(self, name: str) -> pd.Series:
+        return self._unsorted(name).iloc[self._order]
+
+    def numbers(self, name: str) -> np.ndarray:
+        with self._locating(name):
+            return cells.parse_numbers(self.column(name))
+
+    def levels(self, name: str, levels: Sequence[object]) -> np.ndarray:
+        with self._locating(name):
+            return cells.parse_levels(self.column(name), levels)
+
+    def refuse_where(self, bad: np.ndarray, name: str, problem: Callable[[int], str]) -> None:
+        """Raise for the first bad row; `problem(row)` says what is wrong with it."""
+        with self._locating(name):
+            cells.refuse_where(bad, problem)
+
+    def show_time(self, step: int) -> str:
+        return str(np.datetime64(int(step), "D") if self.has_dates else step)
+
+    def keys(self, codes: np.ndarray, steps: np.ndarray) -> pd.DataFrame:
+        """The subject and time columns of a result."""
+        times = steps.astype("datetime64[D]").astype("datetime64[s]") if self.has_dates else steps
+        return pd.DataFrame({self.subject: self.subjects.take(codes), self.time: times})
+
+    def _unsorted(self, name: str) -> pd.Series:
+        column = find_column(self._table, name)
+        if column is None:
+            headers = choices(name, self._table.columns).replace("expected one of", "its columns are")
+            raise InputError(f"the table has no column '{name}'; {headers}")
+        return column
+
+    @contextmanager
+    def _locating(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except BadCellError as bad:
+            subject, time = self.subjects[self.codes[bad.row]], self.show_time(self.steps[bad.row])
+            raise InputError(
+                f"column '{name}', {self.subject} '{subject}', {self.time} {time}: {bad.problem}"
+            ) from None
+
+
+def _number_subjects(names: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's subject (-1 if none), and the subjects in an order that the rows' order cannot change."""
+    codes, found = pd.factorize(names)
+    values = found.tolist()
+    texts = [cells.as_text(value) for value in values]
+    labels = {text: text if isinstance(value, str) else value for text, value in zip(texts, values, strict=True) if text}
+    ranks = {text: rank for rank, text in enumerate(sorted(labels, key=cells.natural_order))}
+    return np.array([*(ranks.get(text, -1) for text in texts), -1])[codes], pd.Index([labels[text] for text in ranks])
