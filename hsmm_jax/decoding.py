@@ -1,19 +1,17 @@
 """The kernels, run over all subjects in batches."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from hsmm_jax import kernels
 from hsmm_jax.components.observation import Observation
 from hsmm_jax.kernels import Chain, Counts
-from hsmm_jax.kernels.semirings import LOGARITHMIC, SCALED, Semiring
-from hsmm_jax.kernels.smoothing import smooth
+from hsmm_jax.kernels.semirings import LOGARITHMIC, SCALED
+from hsmm_jax.kernels.smoothing import Smoothed, smooth
 from hsmm_jax.logs import Logs
 from latent_core.batches import Batch, plan_batches
 from latent_core.compute import map_batches, tuned_jit
@@ -39,6 +37,19 @@ class Decoded:
     counts: Counts | None = None  # summed over subjects
 
 
+# Compiled apart, the stages are shared between calls, and each one's scratch memory stays in cache.
+log_emissions = tuned_jit(Observation.log_emissions)
+viterbi_batch = tuned_jit(kernels.viterbi)
+_most_correct_batch = tuned_jit(kernels.most_correct_path)
+_smooth_batch = tuned_jit(smooth, static=("ring", "count"))
+
+
+def smooth_batch(chain: Chain, table: Array, lengths: np.ndarray, *, count: bool) -> Smoothed:
+    """As `kernels.state_probabilities`, but the exact pass is compiled only if some subject needs it."""
+    scaled = _smooth_batch(SCALED, chain, table, lengths, count=count)
+    return scaled if np.asarray(scaled.certified).all() else _smooth_batch(LOGARITHMIC, chain, table, lengths, count=count)
+
+
 def plan(lengths: np.ndarray) -> list[Batch]:
     # Sixteen lanes keep the queue of sojourns in cache. The kernels skip padding, so it is cheap.
     return plan_batches(lengths, cells=2**16, most_lanes=16, shape_price=20_000_000)
@@ -55,17 +66,21 @@ def decode(chain: Chain, observation: Observation, logs: Logs, wanted: Wanted) -
     )
 
     def run(batch: Batch) -> Counts | None:
-        inputs = chain, observation, batch.pack(logs.values, np.nan), batch.lengths
-        # The exact pass is compiled only if some subject needs it.
-        for ring in SCALED, LOGARITHMIC:
-            certified, by_subject, by_day, counts = _decode_batch(*inputs, ring=ring, wanted=wanted)
-            if certified:
-                break
-        for name, values in by_subject.items():
-            getattr(result, name)[batch.subjects] = np.asarray(values)[: len(batch.subjects)]
-        for name, values in by_day.items():
-            batch.unpack(values, getattr(result, name))
-        return jax.device_get(counts)
+        table, present = log_emissions(observation, batch.pack(logs.values, np.nan)), slice(len(batch.subjects))
+        loglik, probabilities, counts, _ = smooth_batch(chain, table, batch.lengths, count=wanted.counts)
+        result.loglik[batch.subjects] = np.asarray(loglik)[present]
+        if wanted.probabilities:
+            batch.unpack(probabilities, result.probabilities)
+        if wanted.path is not None:
+            if wanted.path == "viterbi":
+                path, score = viterbi_batch(chain, table, batch.lengths)
+            else:
+                path, score = _most_correct_batch(chain, table, probabilities, batch.lengths)
+            result.path_score[batch.subjects] = np.asarray(score)[present]
+            batch.unpack(path, result.path)
+            chosen = np.take_along_axis(np.asarray(probabilities), np.asarray(path)[:, None], 1)
+            batch.unpack(chosen[:, 0], result.path_probability)
+        return jax.tree.map(lambda count: np.asarray(count)[..., np.isfinite(np.asarray(loglik))].sum(-1), counts)
 
     result.counts = jax.tree.map(lambda *parts: sum(parts), *map_batches(run, plan(logs.lengths)))
     return result
@@ -77,33 +92,13 @@ def first_impossible_days(chain: Chain, observation: Observation, logs: Logs, su
 
     def bisect(batch: Batch) -> None:
         own = Batch(batch.subjects, starts[subjects[batch.subjects]], batch.lengths, batch.rows)
-        values, possible, impossible = own.pack(logs.values, np.nan), np.zeros_like(own.lengths), own.lengths
+        table = log_emissions(observation, own.pack(logs.values, np.nan))
+        possible, impossible = np.zeros_like(own.lengths), own.lengths
         while (impossible - possible > 1).any():
             middle = (possible + impossible) // 2
-            fits = np.asarray(_is_possible(chain, observation, values, middle))
+            fits = np.asarray(viterbi_batch(chain, table, middle).score) > -np.inf
             possible, impossible = np.where(fits, middle, possible), np.where(fits, impossible, middle)
         explained[batch.subjects] = possible[: len(batch.subjects)]
 
     map_batches(bisect, plan(logs.lengths[subjects]))
     return explained
-
-
-@partial(tuned_jit, static=("ring", "wanted"))
-def _decode_batch(
-    chain: Chain, observation: Observation, values: Array, lengths: Array, *, ring: Semiring, wanted: Wanted
-) -> tuple[Array, dict[str, Array], dict[str, Array], Counts | None]:
-    table = observation.log_emissions(values)
-    loglik, probabilities, counts, certified = smooth(ring, chain, table, lengths, count=wanted.counts)
-    by_subject, by_day = {"loglik": loglik}, {"probabilities": probabilities} if wanted.probabilities else {}
-    if wanted.path is not None:
-        if wanted.path == "viterbi":
-            path, by_subject["path_score"] = kernels.viterbi(chain, table, lengths)
-        else:
-            path, by_subject["path_score"] = kernels.most_correct_path(chain, table, probabilities, lengths)
-        by_day |= {"path": path, "path_probability": jnp.take_along_axis(probabilities, path[:, None], 1)[:, 0]}
-    return certified.all(), by_subject, by_day, jax.tree.map(lambda count: jnp.nansum(count, -1), counts)
-
-
-@tuned_jit
-def _is_possible(chain: Chain, observation: Observation, values: Array, lengths: Array) -> Array:
-    return kernels.viterbi(chain, observation.log_emissions(values), lengths).score > -jnp.inf

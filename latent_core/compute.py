@@ -5,11 +5,10 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 from jax import Array
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from latent_core.errors import InputError
 
@@ -34,27 +33,6 @@ def add_up(terms: Iterable[Array]) -> Array:
 def tuned_jit(function: Callable[..., Result], static: Sequence[str] = ()) -> Callable[..., Result]:
     """`jax.jit` with the widest vectors that the CPU has. JAX allows this at the top level only."""
     return jax.jit(function, static_argnames=static, compiler_options={"xla_cpu_prefer_vector_width": 512})
-
-
-def single_kernel(loop: Callable[..., Result]) -> Callable[..., Result]:
-    """Have XLA compile a loop over small arrays as one CPU function, not one call per operation.
-
-    That is two to four times faster. Newer versions of XLA do it unasked. The loop must take its
-    arrays as arguments, and hold no reduction, matrix product or scatter: XLA cannot embed those.
-    """
-    if jax.__version_info__ >= (0, 11):
-        return loop
-    call = jax.jit(loop)
-
-    @jax.custom_jvp
-    def hinted(*arrays: Any) -> Result:
-        if jax.default_backend() != "cpu":
-            return call(*arrays)
-        return set_xla_metadata(call(*arrays), xla_cpu_small_call="true", inlineable="false")
-
-    # Derivatives do hold reductions and scatters, so they go without the hint.
-    hinted.defjvp(lambda arrays, tangents: jax.jvp(loop, arrays, tangents))
-    return hinted
 
 
 def map_batches(function: Callable[[Item], Result], batches: Sequence[Item]) -> list[Result]:

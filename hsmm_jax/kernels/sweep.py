@@ -26,7 +26,7 @@ from jax import Array, lax
 
 from hsmm_jax.kernels.chain import Chain
 from hsmm_jax.kernels.semirings import LOGARITHMIC, Semiring
-from latent_core.compute import single_kernel
+from latent_core.single_kernel import single_kernel
 
 
 class Tiles:

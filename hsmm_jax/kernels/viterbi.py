@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from hsmm_jax.kernels.chain import Chain, checked
 from hsmm_jax.kernels.semirings import BEST_PATH, LOG_ZERO, LOGARITHMIC
 from hsmm_jax.kernels.sweep import Block, Front, Sweep, join_days, scan_blocks, split_days
-from latent_core.compute import single_kernel
+from latent_core.single_kernel import single_kernel
 
 
 class BestPath(NamedTuple):

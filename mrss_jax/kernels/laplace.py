@@ -1,0 +1,157 @@
+"""The posterior mode of the states, and the Laplace likelihood with its exact gradient.
+
+A Newton step is one smoother pass over the readings that match each outcome's slope and curvature.
+The likelihood is that of those readings at the mode. With only Gaussian outcomes it is exact.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from latent_core.compute import require_float64
+from mrss_jax.kernels.algebra import outer, product
+from mrss_jax.kernels.kalman import (
+    Filtered,
+    Means,
+    Readings,
+    kalman_filter,
+    log_evidence,
+    smooth_covariances,
+    smooth_means,
+)
+from mrss_jax.kernels.outcomes import Local, Outcomes
+from mrss_jax.kernels.system import System
+
+# The search ends after a step of this size in the signals, which leaves an error of its square.
+TOLERANCE = 1e-5
+MOST_STEPS = 300
+
+
+class Posterior(NamedTuple):
+    """The Gaussian approximation at the mode. It is NaN for a subject whose mode was not found."""
+
+    log_likelihood: Array  # [subject]
+    mode: Array  # [row, state, subject]
+    covariance: Array  # [row, state, state, subject]
+    signals: Array  # [row, outcome, subject], at the mode
+
+
+class Approximation(NamedTuple):
+    local: Local
+    filtered: Filtered
+    means: Means
+
+    @classmethod
+    def at(cls, system: System, outcomes: Outcomes, signals: Array) -> "Approximation":
+        local = outcomes.expand(system, signals)
+        filtered = kalman_filter(system, local.readings)
+        return cls(local, filtered, smooth_means(system, filtered))
+
+    def log_likelihood(self, outcomes: Outcomes) -> Array:
+        terms = self.local.log_density + log_evidence(self.local.readings, self.filtered.updates)
+        return terms.sum((0, 1)) + outcomes.constant
+
+
+def find_mode(system: System, outcomes: Outcomes, start: Array | None = None, tolerance: float = TOLERANCE) -> Array:
+    """The signals at the mode, by damped Newton steps; NaN for a subject whose search fails.
+
+    Along a step, no curvature grows by more than exp(rise). Shortening the step to log(1 + rise) / rise
+    of its length is then sure to raise the posterior (Bach 2010), so no line search is needed.
+    """
+    require_float64()
+    system, outcomes, start = lax.stop_gradient((system, outcomes, start))
+    guess, approximated = outcomes.guess(), outcomes.approximated()
+    if outcomes.all_gaussian:
+        return guess
+
+    def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        signals, _, count = carry
+        local, _, means = Approximation.at(system, outcomes, signals)
+        move = jnp.where(approximated, means.signals - local.readings.centre, 0.0)
+        rise = (move * local.growth).max((0, 1))
+        return signals + move * jnp.where(rise > 1, jnp.log1p(rise) / rise, 1.0), abs(move).max((0, 1)), count + 1
+
+    def unfinished(carry: tuple[Array, Array, Array]) -> Array:
+        return (carry[1] > tolerance).any() & (carry[2] < MOST_STEPS)
+
+    start = guess if start is None else jnp.where(jnp.isfinite(start), start, guess)
+    signals, size, _ = lax.while_loop(unfinished, step, (start, jnp.full(start.shape[-1], jnp.inf), jnp.array(0)))
+    return jnp.where(size <= tolerance, signals, jnp.nan)
+
+
+def laplace_posterior(system: System, outcomes: Outcomes, start: Array | None = None) -> Posterior:
+    """The states given all of a subject's rows. `start` gives signals from which to search."""
+    approximation = Approximation.at(system, outcomes, differentiable_mode(system, outcomes, start))
+    _, filtered, means = approximation
+    covariance = smooth_covariances(system, filtered).states
+    return Posterior(approximation.log_likelihood(outcomes), means.states, covariance, means.signals + system.offsets)
+
+
+def differentiable_mode(system: System, outcomes: Outcomes, start: Array | None = None) -> Array:
+    """`find_mode`, and one more Newton step: from the mode, that has the mode's own first derivative."""
+    signals = find_mode(system, outcomes, start)
+    if outcomes.all_gaussian:
+        return signals
+    return Approximation.at(system, outcomes, signals).means.signals + system.offsets
+
+
+@jax.custom_jvp
+@jax.jit
+def _likelihood(system: System, outcomes: Outcomes, start: Array | None) -> Array:
+    return Approximation.at(system, outcomes, find_mode(system, outcomes, start)).log_likelihood(outcomes)
+
+
+@_likelihood.defjvp
+@jax.jit
+def _(inputs: tuple[System, Outcomes, Array | None], tangents: tuple[System, Outcomes, Array]) -> tuple[Array, Array]:
+    system, outcomes, start = inputs
+    loglik, score, _ = likelihood_and_score(system, outcomes, differentiable_mode(system, outcomes, start))
+    terms = [(slope * change).reshape(-1, len(loglik)).sum(0) for slope, change in zip(score, tangents[0], strict=True)]
+    return loglik, jnp.stack(terms).sum(0)
+
+
+def laplace_likelihood(system: System, outcomes: Outcomes, start: Array | None = None) -> Array:
+    """Each subject's Laplace log-likelihood, twice differentiable in `system`; NaN if the mode was not found."""
+    require_float64()
+    return _likelihood(system, outcomes, start)
+
+
+def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> tuple[Array, System, Array]:
+    """From signals near the mode: the likelihood, its gradient in `system`, and signals nearer still.
+
+    The gradient is built from the smoothers' output, so reverse mode never has to enter a scan.
+    """
+    approximation = Approximation.at(system, outcomes, signals)
+    (readings, _, growth), filtered, means = approximation
+    spread = smooth_covariances(system, filtered)
+
+    # Parameters move the mode, and with it each curvature in the log determinant. `push` is the
+    # likelihood's slope in the signals by that route, and `shift` is how the means respond to it.
+    push = -readings.weight * growth * spread.signals / 2
+    if outcomes.all_gaussian:
+        shift = jax.tree.map(jnp.zeros_like, means)
+    else:
+        pushed = Readings(jnp.zeros_like(push), push, readings.weight, readings.variance)
+        shift = smooth_means(system, kalman_filter(system._replace(drift=jnp.zeros_like(system.drift)), pushed))
+    pulls, residuals = means.pulls + shift.pulls, means.residuals + shift.residuals
+    is_gaussian = ~jnp.isnan(outcomes.values) & ~outcomes.approximated()
+
+    score = System(
+        transition=outer(pulls, _before(means.states))
+        + outer(means.pulls, _before(shift.states))
+        - product(spread.pulls, product(system.transition, _before(filtered.covariance))),
+        drift=pulls,
+        noise=(outer(pulls, means.pulls) + outer(means.pulls, shift.pulls) - spread.pulls) / 2,
+        loadings=outer(residuals, means.states) + outer(means.residuals, shift.states) - spread.leverage,
+        offsets=residuals,
+        variances=jnp.where(is_gaussian, ((residuals + shift.residuals) * means.residuals - spread.residuals) / 2, 0.0),
+    )
+    # The last term is the first-order effect of the distance that is left to the mode.
+    loglik = approximation.log_likelihood(outcomes) + (push * (means.signals - readings.centre)).sum((0, 1))
+    return loglik, score, means.signals + system.offsets
+
+
+def _before(rows: Array) -> Array:
+    return jnp.pad(rows[:-1], [(1, 0)] + [(0, 0)] * (rows.ndim - 1))

@@ -1,0 +1,93 @@
+"""The linear part of the model, row by row:
+
+    state[t]  = transition[t] state[t - 1] + drift[t] + N(0, noise[t])
+    signal[t] = loadings[t] state[t] + offsets[t]
+
+A first row has transition 0, so its drift and noise are the initial law. A gap of any length is one
+row's move, and rows at the same time are joined by the identity.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from latent_core.compute import add_up
+from mrss_jax.kernels.algebra import apply, product, sandwich
+
+PADDING = -1
+
+
+class System(NamedTuple):
+    transition: Array  # [row, to, from, subject]
+    drift: Array  # [row, state, subject]
+    noise: Array  # [row, state, state, subject]
+    loadings: Array  # [row, outcome, state, subject]
+    offsets: Array  # [row, outcome, subject]
+    variances: Array  # [row, outcome, subject]; read for Gaussian outcomes only
+
+
+class Parameters(NamedTuple):
+    """Every array ends in a subject axis, of length 1 where subjects share the value."""
+
+    loadings: Array  # [outcome, state, gate]
+    coefficients: Array  # [outcome, covariate]
+    variances: Array  # [outcome]
+    transition: Array  # [to, from]
+    drift: Array  # [state]
+    noise: Array  # [state, state]
+    initial_mean: Array  # [state]
+    initial_variance: Array  # [state, state]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Design:
+    steps: Array  # [row, subject]: time since the row before; PADDING past a subject's end
+    gates: Array  # [row, gate, subject]
+    covariates: Array  # [row, covariate, subject]
+    step_bits: int = field(metadata={"static": True})  # binary digits in the largest step
+
+
+class _Move(NamedTuple):
+    transition: Array
+    drift: Array
+    noise: Array
+
+    def then(self, after: "_Move") -> "_Move":
+        move = after.transition
+        return _Move(
+            product(move, self.transition), apply(move, self.drift) + after.drift, sandwich(move, self.noise) + after.noise
+        )
+
+    def where(self, chosen: Array, other: "_Move") -> "_Move":
+        """This move in the `chosen` [row, subject], and `other` elsewhere."""
+        masks = chosen[:, None, None], chosen[:, None], chosen[:, None, None]
+        return _Move(*map(jnp.where, masks, self, other))
+
+
+def build_system(parameters: Parameters, design: Design) -> System:
+    steps, (rows, subjects) = design.steps, design.steps.shape
+    step = _Move(parameters.transition, parameters.drift, parameters.noise)
+    nothing = jax.tree.map(jnp.zeros_like, step)
+    stay = nothing._replace(transition=jnp.eye(len(step.drift))[..., None])
+
+    def double(carry: tuple[_Move, _Move], bit: Array) -> tuple[tuple[_Move, _Move], None]:
+        moves, power = carry[0], carry[1].then(carry[1])
+        return (moves.then(power).where((steps >> bit) % 2 == 1, moves), power), None
+
+    moves = step.where(steps % 2 == 1, stay)
+    if design.step_bits > 1:  # By repeated squaring, a long gap costs little more than a short one.
+        (moves, _), _ = lax.scan(double, (moves, step), jnp.arange(1, design.step_bits))
+    start = _Move(nothing.transition, parameters.initial_mean, parameters.initial_variance)
+    moves = nothing.where(steps == PADDING, start.where(jnp.arange(rows)[:, None] == 0, moves))
+
+    gates = range(design.gates.shape[1])
+    return System(
+        *moves,
+        loadings=add_up(parameters.loadings[:, :, gate] * design.gates[:, gate, None, None] for gate in gates),
+        offsets=(parameters.coefficients * design.covariates[:, None]).sum(2),
+        variances=jnp.broadcast_to(parameters.variances, (rows, len(parameters.variances), subjects)),
+    )
