@@ -1,7 +1,6 @@
 """The general hidden semi-Markov model, with named states, on pandas tables."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args
 
@@ -19,7 +18,7 @@ from hsmm_jax.logs import LONGEST_LOG, Logs, Preparation, read_logs
 from hsmm_jax.results import ExpectedCounts
 from hsmm_jax.simulate import simulate_logs
 from latent_core.documents import as_count, as_mapping
-from latent_core.errors import InputError, SubjectsFailedError, require_one_of
+from latent_core.errors import InputError, SubjectsFailedError, naming, require_one_of
 from latent_core.panel import Table
 
 Result = TypeVar("Result")
@@ -93,20 +92,28 @@ class HSMM:
                 "probability": decoded.path_probability,
             }
             if all_probabilities:
-                columns |= {f"p_{state}": decoded.probabilities[:, index] for index, state in enumerate(self.states)}
+                columns |= {
+                    f"p_{state}": decoded.probabilities[:, index] for index, state in enumerate(self.states)
+                }
             return _by_day(logs, pd.DataFrame(columns), succeeded)
 
         return self._run(logs, subject, time, Wanted(probabilities=all_probabilities, path=path), table)
 
-    def state_probabilities(self, logs: Table, *, subject: str = "user", time: str | None = None) -> pd.DataFrame:
+    def state_probabilities(
+        self, logs: Table, *, subject: str = "user", time: str | None = None
+    ) -> pd.DataFrame:
         """P(state on a day | the subject's whole log), with a column per state."""
 
         def table(logs: Logs, decoded: Decoded, succeeded: np.ndarray) -> pd.DataFrame:
-            return _by_day(logs, pd.DataFrame(decoded.probabilities, columns=self.states, copy=False), succeeded)
+            return _by_day(
+                logs, pd.DataFrame(decoded.probabilities, columns=self.states, copy=False), succeeded
+            )
 
         return self._run(logs, subject, time, Wanted(probabilities=True), table)
 
-    def expected_counts(self, logs: Table, *, subject: str = "user", time: str | None = None) -> ExpectedCounts:
+    def expected_counts(
+        self, logs: Table, *, subject: str = "user", time: str | None = None
+    ) -> ExpectedCounts:
         """How often each first state, transition and sojourn length is expected to have occurred."""
 
         def table(logs: Logs, decoded: Decoded, succeeded: np.ndarray) -> ExpectedCounts:
@@ -118,7 +125,9 @@ class HSMM:
     def simulate(self, subjects: int, days: int | Sequence[int], *, seed: int = 0) -> pd.DataFrame:
         """Logs with columns `user`, `day`, the variables and `true_state`. `days` may differ by subject."""
         count = as_count(subjects, "subjects", 1, 10**9)
-        lengths = np.array([as_count(length, "days", 1, LONGEST_LOG) for length in np.atleast_1d(days).tolist()])
+        lengths = np.array(
+            [as_count(length, "days", 1, LONGEST_LOG) for length in np.atleast_1d(days).tolist()]
+        )
         if len(lengths) not in (1, count):
             raise InputError(f"days must be one number, or one for each of the {count} subjects")
         lengths = np.broadcast_to(lengths, count)
@@ -135,12 +144,12 @@ class HSMM:
         """The emissions and missingness as arrays, for some of the variables or all."""
         names, arrays = list(self.emissions if variables is None else variables), []
         for name in names:
-            with _naming(f"variable '{name}'"):
+            with naming(f"variable '{name}'"):
                 arrays.append(_instance(self.emissions[name], Emission).arrays(self.states))
         families = tuple(type(self.emissions[name]) for name in names)
         if self.missingness is None:
             return Observation(families, arrays, None, None)
-        with _naming("missingness"):
+        with naming("missingness"):
             p, q = _instance(self.missingness, Missingness).arrays(self.states, list(self.emissions))
         return Observation(families, arrays, p, np.array([q[name] for name in names]))
 
@@ -154,11 +163,13 @@ class HSMM:
 
         rows, pmfs = [], []
         for index, chances in enumerate(each_state(self.transitions, states, "transitions")):
-            with _naming(f"state '{states[index]}'"):
+            with naming(f"state '{states[index]}'"):
                 rows.append(law(chances, "the transition probabilities"))
                 if rows[-1][index] > -np.inf:
-                    raise InputError("it has a transition to itself, but its sojourn law already says how long it lasts")
-            with _naming(f"the sojourn of state '{states[index]}'"):
+                    raise InputError(
+                        "it has a transition to itself, but its sojourn law already says how long it lasts"
+                    )
+            with naming(f"the sojourn of state '{states[index]}'"):
                 pmfs.append(_instance(self.sojourns[states[index]], Sojourn).log_pmf())
         return Chain.padded(law(self.initial, "the initial probabilities"), np.array(rows), pmfs)
 
@@ -178,7 +189,9 @@ class HSMM:
         if succeeded.all():
             return result
         panel, failed = logs.panel, np.flatnonzero(~succeeded)
-        steps = panel.steps[panel.starts[failed]] + first_impossible_days(self.chain, observation, logs, failed)
+        steps = panel.steps[panel.starts[failed]] + first_impossible_days(
+            self.chain, observation, logs, failed
+        )
         reasons = [
             f"the model gives this log probability 0, from {panel.time} {panel.show_time(step)} on"
             if loglik == -np.inf
@@ -197,11 +210,3 @@ def _instance(value: Any, kind: type[Result]) -> Result:
     if not isinstance(value, kind):
         raise InputError(f"expected a kind of {kind.__module__}.{kind.__name__}, but got {value!r}")
     return value
-
-
-@contextmanager
-def _naming(part: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{part}: {error}") from None

@@ -15,7 +15,9 @@ def simulate_logs(
 ) -> tuple[np.ndarray, pd.DataFrame]:
     """Each day's state and logged values, one subject after another."""
     rng = np.random.default_rng(seed)
-    initial, transitions, sojourns = (np.exp(law).cumsum(-1) for law in (chain.initial, chain.transitions, chain.sojourns))
+    initial, transitions, sojourns = (
+        np.exp(law).cumsum(-1) for law in (chain.initial, chain.transitions, chain.sojourns)
+    )
 
     def pick(cumulative: np.ndarray) -> int:
         return int(cumulative.searchsorted(rng.random() * cumulative[-1], "right"))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +26,7 @@ class NumericalError(PhenostateError, ArithmeticError):
 class SubjectsFailedError(PhenostateError):
     """Some subjects have no result. `failures` lists them, and `partial` holds everyone else's."""
 
-    def __init__(self, failures: pd.DataFrame, partial: object) -> None:
+    def __init__(self, failures: pd.DataFrame, partial: Any) -> None:
         name, reason = failures.iloc[0]
         others = f" ({len(failures) - 1} more failed too)" if len(failures) > 1 else ""
         super().__init__(f"{failures.columns[0]} '{name}': {reason}{others}")
@@ -45,3 +46,12 @@ def require_one_of(what: str, given: object, known: Iterable[object]) -> None:
     options = list(known)
     if given not in options:
         raise InputError(f"unknown {what} '{given}'; {choices(given, options)}")
+
+
+@contextmanager
+def naming(part: str) -> Iterator[None]:
+    """Say which part of a model or file a refusal is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{part}: {error}") from None

@@ -70,7 +70,9 @@ def write_table(table: pd.DataFrame, path: FilePath) -> None:
             ]
             try:
                 rows.select(*columns).write_csv(
-                    str(scratch), sep=_SEPARATORS[extension], compression=_COMPRESSIONS.get(path.suffix.lower(), "none")
+                    str(scratch),
+                    sep=_SEPARATORS[extension],
+                    compression=_COMPRESSIONS.get(path.suffix.lower(), "none"),
                 )
             except duckdb.IOException as error:
                 raise OSError(str(error)) from error
@@ -82,7 +84,9 @@ def table_format(path: Path) -> str:
     extension = (Path(path.stem) if compressed else path).suffix.lower()
     if extension in _SEPARATORS or (extension == ".parquet" and not compressed):
         return extension
-    raise InputError(f"{path}: a table's name must end in .parquet, or in .csv, .tsv or .txt with or without .gz or .zst")
+    raise InputError(
+        f"{path}: a table's name must end in .parquet, or in .csv, .tsv or .txt with or without .gz or .zst"
+    )
 
 
 def read_text(path: FilePath) -> str:
@@ -114,9 +118,12 @@ def writing(path: Path) -> Iterator[Path]:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def refuse_to_overwrite(inputs: Iterable[Path | None], outputs: Iterable[Path]) -> None:
+def check_outputs(inputs: Iterable[Path | None], outputs: Iterable[Path]) -> None:
+    """Refuse a bad destination before the work is done."""
     sources = [path for path in inputs if path is not None and path.exists()]
     for output in outputs:
+        if output.is_dir() or any(folder.is_file() for folder in output.parents):
+            raise InputError(f"cannot write {output}: it is a folder, or a part of its path is a file")
         if output.exists() and any(output.samefile(source) for source in sources):
             raise InputError(f"{output} is an input, so it will not be overwritten; choose another --out")
 
@@ -125,7 +132,11 @@ def _database() -> "duckdb.DuckDBPyConnection":
     import duckdb
 
     # Left to itself, DuckDB would fetch extensions from the network and spill rows to disk.
-    settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+    settings = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": "",
+    }
     return duckdb.connect(config={**settings})
 
 

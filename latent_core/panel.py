@@ -42,7 +42,9 @@ class Panel:
             raise InputError("the table has no rows")
         codes, self.subjects = _number_subjects(names)
         if (codes < 0).any():  # Spreadsheets leave wholly blank rows behind.
-            blank = self._table.map(lambda cell: pd.isna(cell) or not str(cell).strip()).all(axis=1).to_numpy()
+            blank = (
+                self._table.map(lambda cell: pd.isna(cell) or not str(cell).strip()).all(axis=1).to_numpy()
+            )
             self._table, codes, times = self._table[~blank], codes[~blank], times[~blank]
         if (codes < 0).any() or not len(codes):
             row = int(np.argmax(codes < 0)) if len(codes) else 0
@@ -111,6 +113,12 @@ def _number_subjects(names: pd.Series) -> tuple[np.ndarray, pd.Index]:
     codes, found = pd.factorize(names)
     values = found.tolist()
     texts = [cells.as_text(value) for value in values]
-    labels = {text: text if isinstance(value, str) else value for text, value in zip(texts, values, strict=True) if text}
+    labels = {
+        text: text if isinstance(value, str) else value
+        for text, value in zip(texts, values, strict=True)
+        if text
+    }
     ranks = {text: rank for rank, text in enumerate(sorted(labels, key=cells.natural_order))}
-    return np.array([*(ranks.get(text, -1) for text in texts), -1])[codes], pd.Index([labels[text] for text in ranks])
+    return np.array([*(ranks.get(text, -1) for text in texts), -1])[codes], pd.Index(
+        [labels[text] for text in ranks]
+    )

@@ -26,7 +26,9 @@ def each_state(values: object, states: Sequence[str], what: str, absent: float |
 
 def numbers_by_state(values: ByState, states: Sequence[str], what: str) -> np.ndarray:
     listed = each_state(values, states, what) if isinstance(values, Mapping) else [values] * len(states)
-    return np.array([as_number(value, f"{what} in state '{state}'") for state, value in zip(states, listed, strict=True)])
+    return np.array(
+        [as_number(value, f"{what} in state '{state}'") for state, value in zip(states, listed, strict=True)]
+    )
 
 
 def require_each(valid: np.ndarray, states: Sequence[str], what: str, rule: str) -> None:

@@ -1,6 +1,6 @@
 """One day's likelihood in each state, from all of the variables and their missingness.
 
-    b = (1 - p) prod_seen (1 - q) e(x) prod_unseen q  +  p [nothing seen]
+b = (1 - p) prod_seen (1 - q) e(x) prod_unseen q  +  p [nothing seen]
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,11 @@ class Observation:
             unseen = jnp.isnan(values[:, index, None])
             density = family.log_density(arrays, jnp.where(unseen, 0.0, values[:, index, None]))
             q = None if self.q is None else self.q[index, :, None]
-            logs += jnp.where(unseen, 0.0, density) if q is None else jnp.where(unseen, jnp.log(q), density + jnp.log1p(-q))
+            logs += (
+                jnp.where(unseen, 0.0, density)
+                if q is None
+                else jnp.where(unseen, jnp.log(q), density + jnp.log1p(-q))
+            )
             blank &= unseen
         if self.p is None or self.q is None:
             return logs

@@ -5,8 +5,8 @@ number of days. What lies beyond a subject's last day is ignored.
 """
 
 from hsmm_jax.kernels.chain import Chain
-from hsmm_jax.kernels.posterior import expected_counts, log_likelihood, state_probabilities
 from hsmm_jax.kernels.counting import Counts
+from hsmm_jax.kernels.posterior import expected_counts, log_likelihood, state_probabilities
 from hsmm_jax.kernels.viterbi import BestPath, most_correct_path, viterbi
 
 __all__ = [

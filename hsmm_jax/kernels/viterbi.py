@@ -68,7 +68,9 @@ def _best_path(chain: Chain, survivors: Array, scores: Array, lengths: Array) ->
         return front, (best.entering, best.leaving, shift)
 
     _, (entering, leaving, shifts) = scan_blocks(step, sweep.start(subjects), blocks, lengths)
-    final = _final_scores(survivors[:, :days], scores, join_days(shifts, days), join_days(entering, days), lengths)
+    final = _final_scores(
+        survivors[:, :days], scores, join_days(shifts, days), join_days(entering, days), lengths
+    )
     score = jnp.where(lengths > 0, final.max(0) + shifts.sum((0, 1)), 0.0)
 
     weights = jnp.stack([chain.sojourns, survivors])
@@ -78,7 +80,12 @@ def _best_path(chain: Chain, survivors: Array, scores: Array, lengths: Array) ->
         (chain.transitions, weights, last, blocks, (entering, leaving, shifts))
     )
     _, states = scan_blocks(
-        lambda *inputs: _walk_back(transitions, weights, lengths, *inputs), last, blocks, lengths, *history, reverse=True
+        lambda *inputs: _walk_back(transitions, weights, lengths, *inputs),
+        last,
+        blocks,
+        lengths,
+        *history,
+        reverse=True,
     )
     found = (jnp.arange(days)[:, None] < lengths) & jnp.isfinite(score)
     return BestPath(jnp.where(found, join_days(states, days), -1), score)
@@ -111,7 +118,10 @@ def _walk_back(
         arriving = leaving + transitions[:, walk.state]
         before, best = jnp.zeros_like(walk.state), arriving[0]
         for state in range(1, len(arriving)):
-            before, best = jnp.where(arriving[state] > best, state, before), BEST_PATH.sum([arriving[state], best])
+            before, best = (
+                jnp.where(arriving[state] > best, state, before),
+                BEST_PATH.sum([arriving[state], best]),
+            )
 
         state = jnp.where(walk.complete, before, walk.state)
         target = jnp.where(walk.complete, leaving[state, subject], walk.target)

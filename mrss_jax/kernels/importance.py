@@ -38,7 +38,9 @@ class SampledLikelihood(NamedTuple):
 def sample_states(key: Array, system: System, outcomes: Outcomes, draws: int) -> Array:
     """Draws from the Gaussian approximation, as [draw, row, state, subject]: exact for Gaussian outcomes."""
     _, filtered, means = Approximation.at(system, outcomes, differentiable_mode(system, outcomes))
-    _, departures = _scan_departures(key, system, filtered, draws, lambda _, departure, row: (None, departure), None, None)
+    _, departures = _scan_departures(
+        key, system, filtered, draws, lambda _, departure, row: (None, departure), None, None
+    )
     return means.states + departures.transpose(3, 0, 2, 1)
 
 
@@ -48,7 +50,9 @@ def sampled_likelihood(
 ) -> SampledLikelihood:
     """`key` is one random key, or one per subject. With it held fixed, the estimate is differentiable."""
     if draws < 4 or draws % 2:
-        raise InputError(f"draws come in antithetic pairs, so they must be an even number of at least 4, not {draws}")
+        raise InputError(
+            f"draws come in antithetic pairs, so they must be an even number of at least 4, not {draws}"
+        )
     signals = differentiable_mode(system, outcomes, start)
     approximation = Approximation.at(system, outcomes, signals)
     laplace, (readings, log_density, _) = approximation.log_likelihood(outcomes), approximation.local
@@ -69,20 +73,33 @@ def sampled_likelihood(
 
     seen = outcomes.approximated()
     values, mode = jnp.where(seen, outcomes.values, 0.0), jnp.where(seen, signals, 0.0)
-    rows = [_draws_last(part) for part in (system.loadings, seen, values, mode, log_density, readings.slope, readings.weight)]
+    rows = [
+        _draws_last(part)
+        for part in (system.loadings, seen, values, mode, log_density, readings.slope, readings.weight)
+    ]
     zeros = jnp.zeros((len(laplace), draws // 2))
-    log_weights = jnp.stack(_scan_departures(key, system, approximation.filtered, draws // 2, weigh, (zeros, zeros), rows)[0])
+    log_weights = jnp.stack(
+        _scan_departures(key, system, approximation.filtered, draws // 2, weigh, (zeros, zeros), rows)[0]
+    )
 
     largest = lax.stop_gradient(log_weights.max((0, 2)))
     weights = jnp.exp(log_weights - largest[:, None])
     pairs = weights.mean(0)  # Only the pairs are independent.
     mean = pairs.mean(1)
     error = lax.stop_gradient(pairs.std(1, ddof=1) / mean / np.sqrt(draws // 2))
-    return SampledLikelihood(laplace + largest + jnp.log(mean), error, draws * mean**2 / (weights**2).mean((0, 2)), signals)
+    return SampledLikelihood(
+        laplace + largest + jnp.log(mean), error, draws * mean**2 / (weights**2).mean((0, 2)), signals
+    )
 
 
 def _scan_departures(
-    key: Array, system: System, filtered: Filtered, draws: int, visit: Callable[..., Any], start: Any, rows: Any
+    key: Array,
+    system: System,
+    filtered: Filtered,
+    draws: int,
+    visit: Callable[..., Any],
+    start: Any,
+    rows: Any,
 ) -> Any:
     """`lax.scan` of `visit(carry, departure, row)` from the last row, with departures as [subject, state, draw]."""
     length, states, subjects = filtered.mean.shape
@@ -92,13 +109,17 @@ def _scan_departures(
     def step(carry: tuple[Array, Any], inputs: tuple[Any, ...]) -> tuple[tuple[Array, Any], Any]:
         (departure, visited), (index, gain, factor, row) = carry, inputs
         # Single precision is far finer than the Monte Carlo error, and much quicker to draw.
-        normals = jax.vmap(lambda own: jax.random.normal(jax.random.fold_in(own, index), (states, draws), "float32"))(keys)
+        normals = jax.vmap(
+            lambda own: jax.random.normal(jax.random.fold_in(own, index), (states, draws), "float32")
+        )(keys)
         departure = apply(gain, departure) + apply(factor, normals.astype(float))
         visited, output = visit(visited, departure, row)
         return (departure, visited), output
 
     inputs = jnp.arange(length), *map(_draws_last, _backward_laws(system, filtered)), rows
-    (_, visited), outputs = lax.scan(step, (jnp.zeros((subjects, states, draws)), start), inputs, reverse=True)
+    (_, visited), outputs = lax.scan(
+        step, (jnp.zeros((subjects, states, draws)), start), inputs, reverse=True
+    )
     return visited, outputs
 
 
@@ -111,11 +132,15 @@ def _backward_laws(system: System, filtered: Filtered) -> tuple[Array, Array]:
 
     Both come from conditioning on one coordinate at a time, which copes with singular covariances.
     """
-    transition, noise = (jnp.pad(part[1:], [(0, 1), (0, 0), (0, 0), (0, 0)]) for part in (system.transition, system.noise))
+    transition, noise = (
+        jnp.pad(part[1:], [(0, 1), (0, 0), (0, 0), (0, 0)]) for part in (system.transition, system.noise)
+    )
     own, states = filtered.covariance, filtered.mean.shape[1]
     cross = product(transition, own)
     following = product(cross, flip(transition)) + noise
-    joint = jnp.concatenate([jnp.concatenate([following, cross], 2), jnp.concatenate([flip(cross), own], 2)], 1)
+    joint = jnp.concatenate(
+        [jnp.concatenate([following, cross], 2), jnp.concatenate([flip(cross), own], 2)], 1
+    )
 
     def condition(carry: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
         rest, unexplained = carry

@@ -73,7 +73,9 @@ def kalman_filter(system: System, readings: Readings) -> Filtered:
         state = mean + reach * surprise, covariance - precision * outer(reach, reach)
         return state, Updates(forecast, spread, reach, precision, surprise)
 
-    def step(state: tuple[Array, Array], row: tuple[System, Readings]) -> tuple[tuple[Array, Array], Filtered]:
+    def step(
+        state: tuple[Array, Array], row: tuple[System, Readings]
+    ) -> tuple[tuple[Array, Array], Filtered]:
         (mean, covariance), (now, readings) = state, row
         mean, covariance = apply(now.transition, mean) + now.drift, sandwich(now.transition, covariance)
         # Rounding leaves an asymmetry that no reading removes, and that growing states would amplify.
@@ -81,7 +83,9 @@ def kalman_filter(system: System, readings: Readings) -> Filtered:
         state, updates = lax.scan(read, (mean, covariance), (now.loadings, readings))
         return state, Filtered(*state, updates)
 
-    return lax.scan(step, (jnp.zeros_like(system.drift[0]), jnp.zeros_like(system.noise[0])), (system, readings))[1]
+    return lax.scan(
+        step, (jnp.zeros_like(system.drift[0]), jnp.zeros_like(system.noise[0])), (system, readings)
+    )[1]
 
 
 def log_evidence(readings: Readings, updates: Updates) -> Array:
@@ -110,14 +114,19 @@ def smooth_means(system: System, filtered: Filtered) -> Means:
 
 @single_kernel
 def smooth_covariances(system: System, filtered: Filtered) -> Covariances:
-    def unread(carry: tuple[Array, Array], cell: tuple[Array, Updates]) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
+    def unread(
+        carry: tuple[Array, Array], cell: tuple[Array, Updates]
+    ) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
         (pulls, covariance), (loading, (_, spread, reach, precision, _)) = carry, cell
         pulled = apply(pulls, reach)
         later, kept = dot(reach, pulled), 1 - precision * spread
         residual = precision + precision**2 * later
         leverage = precision * (reach - apply(covariance, pulled))
         half = loading * (residual / 2) - precision * pulled
-        carry = pulls + (outer(loading, half) + outer(half, loading)), covariance + precision * outer(reach, reach)
+        carry = (
+            pulls + (outer(loading, half) + outer(half, loading)),
+            covariance + precision * outer(reach, reach),
+        )
         return carry, (kept * (spread - kept * later), residual, leverage)
 
     def step(pulls: Array, row: tuple[System, Filtered]) -> tuple[Array, Covariances]:

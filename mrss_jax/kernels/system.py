@@ -59,7 +59,9 @@ class _Move(NamedTuple):
     def then(self, after: "_Move") -> "_Move":
         move = after.transition
         return _Move(
-            product(move, self.transition), apply(move, self.drift) + after.drift, sandwich(move, self.noise) + after.noise
+            product(move, self.transition),
+            apply(move, self.drift) + after.drift,
+            sandwich(move, self.noise) + after.noise,
         )
 
     def where(self, chosen: Array, other: "_Move") -> "_Move":
@@ -87,7 +89,9 @@ def build_system(parameters: Parameters, design: Design) -> System:
     gates = range(design.gates.shape[1])
     return System(
         *moves,
-        loadings=add_up(parameters.loadings[:, :, gate] * design.gates[:, gate, None, None] for gate in gates),
+        loadings=add_up(
+            parameters.loadings[:, :, gate] * design.gates[:, gate, None, None] for gate in gates
+        ),
         offsets=(parameters.coefficients * design.covariates[:, None]).sum(2),
         variances=jnp.broadcast_to(parameters.variances, (rows, len(parameters.variances), subjects)),
     )

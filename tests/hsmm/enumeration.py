@@ -86,4 +86,8 @@ def random_laws(rng, longest, holes=0.0):
         return log(weights / weights.sum())
 
     states = len(longest)
-    return law(np.ones(states)), np.array([law(1 - row) for row in np.eye(states)]), [law(np.ones(n)) for n in longest]
+    return (
+        law(np.ones(states)),
+        np.array([law(1 - row) for row in np.eye(states)]),
+        [law(np.ones(n)) for n in longest],
+    )

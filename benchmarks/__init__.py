@@ -1,0 +1,1 @@
+"""Our speed beside mhsmm's and TMB's: `python -m benchmarks --help`."""

@@ -1,0 +1,169 @@
+"""Maximum likelihood by optax's L-BFGS, with a verdict that the Hessian has checked.
+
+Coordinates must be scaled so that a change of 1 is a large one. The spread of the subjects' scores
+estimates the curvature at no cost, and L-BFGS only has to correct that estimate.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+
+Status = Literal["converged", "iteration limit", "stalled", "undetermined"]
+
+GAIN_TOLERANCE = 1e-5  # in log-likelihood, so estimates are within 0.005 standard errors
+FLAT = 1e-2  # Less information than this is a standard error of over 10 large changes.
+_DIFFERENCE = 1e-4  # in standard errors
+_ROUNDS = 6
+_LBFGS = optax.scale_by_lbfgs(memory_size=20)
+
+
+class Point(NamedTuple):
+    """`value` is NaN where the likelihood cannot be computed."""
+
+    position: np.ndarray
+    value: float
+    scores: np.ndarray  # [parameter, subject]
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self.scores.sum(1)
+
+
+Objective = Callable[[np.ndarray], Point]
+
+
+@dataclass(frozen=True)
+class Optimum:
+    point: Point
+    status: Status
+    iterations: int
+    information: np.ndarray | None  # minus the Hessian
+
+    def flat_directions(self) -> np.ndarray:
+        """The columns span the directions in which the likelihood does not fall."""
+        assert self.information is not None
+        values, axes = np.linalg.eigh(self.information)
+        return axes[:, values < FLAT]
+
+
+def maximise(
+    objective: Objective, start: Point, most_iterations: int, information: np.ndarray | None = None
+) -> Optimum:
+    """Climb from `start`, whose value must be finite. `information` is minus the Hessian there, if known."""
+    point, iterations, tolerance = start, 0, GAIN_TOLERANCE / 10
+    parameters, subjects = start.scores.shape
+    if information is None and subjects < 1.5 * parameters:
+        information = _information(objective, point, np.eye(parameters) / 100)
+    for _ in range(_ROUNDS):
+        point, steps = _climb(objective, point, information, most_iterations - iterations, tolerance)
+        iterations += steps
+        point = _better(
+            objective(point.position), point, slack=np.inf
+        )  # Differences need a settled gradient.
+        information = _information(objective, point, _unit_steps(point, information))
+        if information is None:
+            return Optimum(point, "stalled", iterations, None)
+        curvatures, axes = np.linalg.eigh(information)
+        gain = ((point.gradient @ axes) ** 2 / np.maximum(abs(curvatures), FLAT)).sum() / 2
+        # Beside a curved ridge, what is left of the gradient can pass for curvature along it.
+        is_settled = tolerance < GAIN_TOLERANCE / 10
+        is_peak = curvatures[0] > FLAT + (0 if is_settled else 10 * np.linalg.norm(point.gradient))
+        if gain < GAIN_TOLERANCE and is_peak:
+            return Optimum(point, "converged", iterations, information)
+        if iterations >= most_iterations:
+            return Optimum(point, "iteration limit", iterations, None)
+        before = point
+        if curvatures[0] < -FLAT:  # A saddle has no slope to follow.
+            for size in (0.3, -0.3, 0.03, -0.03):
+                point = _better(objective(before.position + size * axes[:, 0]), point, slack=-GAIN_TOLERANCE)
+        if gain < GAIN_TOLERANCE and is_settled and point is before:
+            return Optimum(point, "undetermined", iterations, information)
+        tolerance = 1e-14 if gain < GAIN_TOLERANCE else GAIN_TOLERANCE / 10
+    return Optimum(point, "undetermined" if curvatures[0] < FLAT else "stalled", iterations, information)
+
+
+def _better(candidate: Point, current: Point, slack: float) -> Point:
+    return candidate if candidate.value > current.value - slack else current
+
+
+def _climb(
+    objective: Objective, point: Point, information: np.ndarray | None, most_steps: int, tolerance: float
+) -> tuple[Point, int]:
+    """L-BFGS steps with backtracking, until one promises less than `tolerance` or none succeeds."""
+    memory, fresh = None, True
+    for step in range(most_steps):
+        with jax.enable_x64(True):
+            units = _unit_steps(point, information)
+            direction, memory = _direction(
+                memory or _forget(point.position), point.position, point.gradient, units, np.linalg.inv(units)
+            )
+        direction = np.asarray(direction)
+        slope = direction @ point.gradient
+        if 0 <= slope < 2 * tolerance:
+            return point, step
+        moved = _backtrack(objective, point, direction, slope) if slope > 0 else None
+        if moved is None and fresh:
+            return point, step
+        point, memory, fresh = (point, None, True) if moved is None else (moved, memory, False)
+    return point, most_steps
+
+
+def _backtrack(objective: Objective, point: Point, direction: np.ndarray, slope: float) -> Point | None:
+    size, rounding = min(1.0, 2 / abs(direction).max()), 1e-13 * abs(point.value)
+    for _ in range(20):
+        trial = objective(point.position + size * direction)
+        rise = trial.value - point.value
+        if rise >= 1e-4 * size * slope - rounding:
+            return trial
+        # The peak of the parabola through what is known, within safe bounds.
+        size *= np.clip(size * slope / (2 * (size * slope - rise)), 0.1, 0.5) if np.isfinite(rise) else 0.2
+    return None
+
+
+_forget = jax.jit(_LBFGS.init)
+
+
+@jax.jit
+def _direction(
+    memory: Any, position: Array, gradient: Array, units: Array, inverse: Array
+) -> tuple[Array, Any]:
+    """One L-BFGS update, in coordinates where the present estimate of the curvature is the identity."""
+
+    def recast(memory: Any, steps: Array, slopes: Array) -> Any:
+        return memory._replace(
+            params=memory.params @ steps,
+            diff_params_memory=memory.diff_params_memory @ steps,
+            updates=memory.updates @ slopes,
+            diff_updates_memory=memory.diff_updates_memory @ slopes,
+        )
+
+    descent, memory = _LBFGS.update(-gradient @ units, recast(memory, inverse.T, units), inverse @ position)
+    return -units @ descent, recast(memory, units.T, inverse)
+
+
+def _unit_steps(point: Point, information: np.ndarray | None) -> np.ndarray:
+    """Uncorrelated steps of about one standard error, as columns."""
+    if information is None:
+        centred = point.scores - point.scores.mean(1, keepdims=True)
+        curvatures, axes = np.linalg.eigh(centred @ centred.T)
+        return axes / np.sqrt(abs(curvatures) + 1)
+    curvatures, axes = np.linalg.eigh(information)
+    return axes / np.sqrt(abs(curvatures) + FLAT)
+
+
+def _information(objective: Objective, point: Point, units: np.ndarray) -> np.ndarray | None:
+    """Minus the Hessian, by differences of the exact gradient; None if the likelihood fails nearby."""
+    changes = []
+    for unit in units.T:
+        size = _DIFFERENCE / max(1.0, 10 * np.linalg.norm(unit))
+        nearby = objective(point.position + size * unit)
+        if not np.isfinite(nearby.value):
+            return None
+        changes.append((point.gradient - nearby.gradient) @ units / size)
+    whitened, inverse = np.array(changes), np.linalg.inv(units)
+    return inverse.T @ (whitened + whitened.T) @ inverse / 2

@@ -1,0 +1,1 @@
+"""From a study to estimates: starting values, coordinates and the fit."""

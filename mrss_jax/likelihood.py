@@ -1,0 +1,154 @@
+"""The kernels, run over all subjects of a study in batches."""
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from latent_core.batches import plan_batches
+from latent_core.cells import as_text
+from latent_core.compute import map_batches, tuned_jit
+from latent_core.errors import NumericalError
+from mrss_jax import kernels
+from mrss_jax.components.parameters import Shapes, split_arrays
+from mrss_jax.kernels import Design, Outcomes, System
+from mrss_jax.kernels.laplace import find_mode, likelihood_and_score
+from mrss_jax.study import Study
+
+# The last Newton step squares this, and the likelihood's own correction squares it again.
+_MODE_TOLERANCE = 3e-3
+
+
+class Evaluation(NamedTuple):
+    """Every array ends in a subject axis. The log-likelihood is NaN where it could not be computed."""
+
+    loglik: np.ndarray
+    scores: np.ndarray | None = None  # [named parameter, subject]
+    error: np.ndarray | None = None
+    effective_size: np.ndarray | None = None
+
+
+class Likelihood:
+    """A study's likelihood as a function of its parameters' values. Each search starts from the best mode so far."""
+
+    def __init__(self, study: Study) -> None:
+        self._study, self._shapes = study, study.parameters.shapes
+        # A batch should stay in cache. A new shape costs seconds, which some 50 evaluations must win back.
+        self._batches = plan_batches(study.panel.lengths, cells=2048, most_lanes=128, shape_price=150_000)
+        self._order = np.argsort(np.concatenate([batch.subjects for batch in self._batches]))
+        self._packed = map_batches(lambda batch: jax.device_put(study.pack(batch)), self._batches)
+        self._starts: list[Any] = [np.full(outcomes.values.shape, np.nan) for _, outcomes in self._packed]
+        self._best = -np.inf
+
+    def laplace(self, values: np.ndarray) -> Evaluation:
+        return self._evaluate(values, lambda index, *inputs: _laplace(*inputs, shapes=self._shapes))
+
+    def sampled(self, values: np.ndarray, draws: int, seed: int, *, with_scores: bool) -> Evaluation:
+        """A subject's draws depend on the seed and their name alone."""
+
+        def run(index: int, *inputs: Any) -> Any:
+            batch = self._batches[index]
+            seeds = np.full((len(batch.lengths), 2), seed, np.uint32)
+            names = self._study.panel.subjects[batch.subjects]
+            seeds[: len(names), 1] = [zlib.crc32(as_text(name).encode()) for name in names]
+            return _sampled(seeds, *inputs, shapes=self._shapes, draws=draws, with_scores=with_scores)
+
+        return self._evaluate(values, run)
+
+    def states(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mode and standard deviation of the states, each as [row, state]."""
+        flat = self._study.parameters.to_flat(values)
+        mode, variance = np.empty((2, len(self._study.panel), len(self._study.model.states)))
+
+        def run(index: int) -> None:
+            posterior = _posterior(flat, *self._packed[index], self._starts[index], shapes=self._shapes)
+            self._batches[index].unpack(posterior.mode, mode)
+            self._batches[index].unpack(np.einsum("tiin->tin", posterior.covariance), variance)
+
+        map_batches(run, range(len(self._batches)))
+        self.require_finite(np.add.reduceat(mode.sum(1), self._study.panel.starts), "at these parameters")
+        return mode, np.sqrt(variance.clip(0))
+
+    def require_finite(self, by_subject: np.ndarray, where: str) -> None:
+        if len(failed := self._study.panel.subjects[~np.isfinite(by_subject)]):
+            raise NumericalError(
+                f"the likelihood of {self._study.model.subject} '{failed[0]}' cannot be computed {where} "
+                f"({len(failed)} of {len(by_subject)} fail); look for extreme values, states that explode, "
+                "or variances of 0 that leave an observed value no freedom"
+            )
+
+    def _evaluate(self, values: np.ndarray, kernel: Callable[..., tuple[Evaluation, Array]]) -> Evaluation:
+        flat = self._study.parameters.to_flat(values)
+
+        def run(index: int) -> tuple[list[np.ndarray | None], Array]:
+            parts, signals = kernel(index, flat, *self._packed[index], self._starts[index])
+            present = len(self._batches[index].subjects)
+            return [None if part is None else np.asarray(part)[..., :present] for part in parts], signals
+
+        pieces, signals = zip(*map_batches(run, range(len(self._batches))), strict=True)
+        joined: list[Any] = [
+            None if parts[0] is None else np.concatenate(parts, -1)[..., self._order]
+            for parts in zip(*pieces, strict=True)
+        ]
+        result = Evaluation(*joined)
+        if self._best < (total := result.loglik.sum()) < np.inf:
+            self._best, self._starts = total, list(signals)
+        return (
+            result
+            if result.scores is None
+            else result._replace(scores=self._study.parameters.scores(result.scores))
+        )
+
+
+def _own_copies(flat: Array, design: Design) -> Array:
+    """The gradient in each subject's own copy of the parameters is that subject's score."""
+    return jnp.broadcast_to(flat[:, None], (len(flat), design.steps.shape[1]))
+
+
+def _system(copies: Array, design: Design, shapes: Shapes) -> System:
+    return kernels.build_system(split_arrays(copies, shapes), design)
+
+
+@partial(tuned_jit, static=["shapes"])
+def _laplace(
+    flat: Array, design: Design, outcomes: Outcomes, start: Array, *, shapes: Shapes
+) -> tuple[tuple, Array]:
+    system, pull_back = jax.vjp(lambda copies: _system(copies, design, shapes), _own_copies(flat, design))
+    loglik, score, signals = likelihood_and_score(
+        system, outcomes, find_mode(system, outcomes, start, _MODE_TOLERANCE)
+    )
+    return (loglik, *pull_back(score)), signals
+
+
+@partial(tuned_jit, static=["shapes", "draws", "with_scores"])
+def _sampled(
+    seeds: Array,
+    flat: Array,
+    design: Design,
+    outcomes: Outcomes,
+    start: Array,
+    *,
+    shapes: Shapes,
+    draws: int,
+    with_scores: bool,
+) -> tuple[tuple, Array]:
+    def total(copies: Array) -> tuple[Array, kernels.SampledLikelihood]:
+        keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
+        sampled = kernels.sampled_likelihood(keys, _system(copies, design, shapes), outcomes, draws, start)
+        return sampled.log_likelihood.sum(), sampled
+
+    copies = _own_copies(flat, design)
+    scores, sampled = jax.grad(total, has_aux=True)(copies) if with_scores else (None, total(copies)[1])
+    return (sampled.log_likelihood, scores, sampled.error, sampled.effective_size), sampled.signals
+
+
+@partial(tuned_jit, static=["shapes"])
+def _posterior(
+    flat: Array, design: Design, outcomes: Outcomes, start: Array, *, shapes: Shapes
+) -> kernels.Posterior:
+    return kernels.laplace_posterior(_system(flat[:, None], design, shapes), outcomes, start)

@@ -1,0 +1,147 @@
+"""A fitted model: its tables, its summary and its saved form."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from latent_core.documents import build, load_document, save_document
+from latent_core.errors import InputError
+from latent_core.files import FilePath
+from latent_core.panel import Table
+from mrss_jax.components.specification import Specification
+from mrss_jax.inference.fit import Estimates
+from mrss_jax.likelihood import Likelihood
+from mrss_jax.study import Levels, Study
+
+KIND, VERSION = "mrss-jax fit", 1
+_Z = ndtri(0.975)
+
+
+@dataclass(frozen=True, repr=False)
+class Fit:
+    """A fit holds no subject's data. Unless it `converged`, it has no standard errors, and `message` says why."""
+
+    model: Specification
+    levels: Levels
+    parameters: pd.DataFrame  # by name: estimate, se, a 95% interval from lower to upper, and fixed
+    covariance: pd.DataFrame  # of the free parameters
+    likelihood: str  # "exact", "laplace" or "sampled"
+    loglik: float
+    converged: bool
+    message: str
+    iterations: int
+    n_subjects: int
+    n_observations: int
+    monte_carlo_error: float | None
+    smallest_effective_size: float | None
+
+    @classmethod
+    def of(cls, study: Study, estimates: Estimates, likelihood: str) -> "Fit":
+        table, facts = study.parameters, asdict(estimates)
+        names, values, se = (
+            pd.Index(table.names, name="name"),
+            facts.pop("values"),
+            np.full(len(table.names), np.nan),
+        )
+        se[table.free] = np.sqrt(np.diag(estimates.covariance))
+        with np.errstate(all="ignore"):  # A variance's interval is symmetric on the log scale.
+            lower, upper = (
+                np.where(table.is_variance, values * np.exp(z * se / values), values + z * se)
+                for z in (-_Z, _Z)
+            )
+        columns = {"estimate": values, "se": se, "lower": lower, "upper": upper, "fixed": ~table.free}
+        return cls(
+            study.model,
+            study.levels,
+            pd.DataFrame(columns, names),
+            pd.DataFrame(facts.pop("covariance"), names[table.free], names[table.free]),
+            likelihood,
+            n_subjects=len(study.panel.subjects),
+            n_observations=int((~np.isnan(study.values)).sum()),
+            **facts,
+        )
+
+    @property
+    def n_parameters(self) -> int:
+        return len(self.covariance)
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_parameters - 2 * self.loglik
+
+    def facts(self) -> dict[str, Any]:
+        """Everything that is a single number or word."""
+        derived = {"loglik": self.loglik, "aic": self.aic, "n_parameters": self.n_parameters}
+        return derived | {
+            name: value for name, value in vars(self).items() if np.isscalar(value) or value is None
+        }
+
+    def summary(self) -> str:
+        error = (
+            ""
+            if self.monte_carlo_error is None
+            else (
+                f", Monte Carlo error {self.monte_carlo_error:.2g}, at least {self.smallest_effective_size:.0f} effective draws"
+            )
+        )
+        shown = self.parameters.drop(columns="fixed").map(
+            lambda value: "" if np.isnan(value) else f"{value:#.4g}"
+        )
+        shown.loc[self.parameters["fixed"], "se"] = "fixed"
+        return "\n".join(
+            [
+                f"Mixed-response state-space model: {self.n_subjects} subjects, {self.n_observations} observed values",
+                f"Log-likelihood {self.loglik:.3f} ({self.likelihood}{error})",
+                f"AIC {self.aic:.2f} with {self.n_parameters} free parameters",
+                f"Status after {self.iterations} iterations: {'' if self.converged else 'NOT CONVERGED: '}{self.message}",
+                "",
+                shown.rename(columns={"lower": "2.5%", "upper": "97.5%"}).to_string(
+                    index_names=False, col_space=10
+                ),
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def states(self, data: Table) -> pd.DataFrame:
+        """For each row of `data`, each state's posterior mode and its `<state>_sd`, at the estimates."""
+        study = Study(self.model, data, self.levels)
+        mode, sd = Likelihood(study).states(study.parameters.values(self.parameters["estimate"]))
+        table = study.panel.keys(study.panel.codes, study.panel.steps)
+        for index, state in enumerate(self.model.states):
+            table[state], table[f"{state}_sd"] = mode[:, index], sd[:, index]
+        return table
+
+    def save(self, path: FilePath) -> None:
+        def plain(table: pd.DataFrame) -> dict[str, Any]:
+            # JSON has no NaN or infinity, so those are written as text.
+            cells = [
+                [cell if np.isfinite(cell) else str(cell) for cell in row]
+                for row in table.to_numpy(float).tolist()
+            ]
+            return {"index": list(table.index), "columns": list(table.columns), "data": cells}
+
+        tables = {"parameters": plain(self.parameters), "covariance": plain(self.covariance)}
+        save_document(KIND, VERSION, vars(self) | tables | {"model": self.model.settings()}, path)
+
+
+def read_fit(path: FilePath, model_class: type[Specification]) -> Fit:
+    saved = load_document(KIND, VERSION, path)
+    try:
+        parameters, covariance = (
+            pd.DataFrame(**saved[name]).astype(float).rename_axis("name")
+            for name in ("parameters", "covariance")
+        )
+        tables = {
+            "parameters": parameters.astype({"fixed": bool}),
+            "covariance": covariance.rename_axis(columns="name"),
+        }
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {error!r}") from None
+    return build(
+        Fit, saved | tables | {"model": build(model_class, saved.get("model"), "the model")}, str(path)
+    )

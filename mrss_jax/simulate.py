@@ -1,0 +1,80 @@
+"""Draws of states and outcomes on a table's subjects, times and covariates."""
+
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+
+import jax
+import numpy as np
+import pandas as pd
+
+from latent_core.batches import plan_batches
+from latent_core.errors import InputError, NumericalError
+from latent_core.panel import Panel, Table
+from mrss_jax.components.families import Gaussian
+from mrss_jax.components.formulas import ColumnMaker
+from mrss_jax.components.parameters import split_arrays
+from mrss_jax.components.specification import Specification
+from mrss_jax.kernels import Outcomes, build_system, sample_states
+from mrss_jax.study import Study
+
+_build_system = jax.jit(build_system)
+
+
+def simulate_study(
+    model: Specification, design: Table, parameters: Mapping[str, float], seed: int
+) -> pd.DataFrame:
+    panel, rng = Panel(design, model.subject, model.time), np.random.default_rng(seed)
+    needs = {
+        outcome.name: {factor.column for term in outcome.terms for factor in term.factors}
+        for outcome in model.parsed
+    }
+    table = panel.keys(panel.codes, panel.steps)
+    for name in sorted(set().union(*needs.values()) - {*needs, *model.states, *table}):
+        table[name] = panel.column(name).array
+    table = table.assign(**dict.fromkeys(needs, 0.0))
+    study = Study(model, table)
+    values = study.parameters.values(parameters)
+    by_name = dict(zip(study.parameters.names, values, strict=True))
+    states = dict(zip(model.states, _draw_states(study, values, rng).T, strict=True))
+
+    try:  # An outcome that gates others is drawn before them.
+        order = list(
+            TopologicalSorter(
+                {name: sorted(used & needs.keys()) for name, used in needs.items()}
+            ).static_order()
+        )
+    except CycleError as error:
+        raise InputError(
+            f"cannot simulate outcomes that depend on each other: {', '.join(error.args[1][1:])}"
+        ) from None
+    for outcome in sorted(model.parsed, key=lambda outcome: order.index(outcome.name)):
+        maker = ColumnMaker(Panel(table, model.subject, model.time), study.levels)
+        signals = np.zeros(len(table))
+        for column in maker.columns(outcome.terms, np.ones(len(table), bool)):
+            signals += (
+                by_name[f"{outcome.name}~{column.name}"] * column.values * states.get(column.state or "", 1.0)
+            )
+        try:
+            table[outcome.name] = outcome.family.draw(
+                signals, by_name.get(f"variance[{outcome.name}]", 0.0), rng
+            )
+        except ValueError:
+            raise NumericalError(
+                f"cannot draw '{outcome.name}': its signal reaches {signals.max():.3g}"
+            ) from None
+    return table.assign(**{f"true_{state}": path for state, path in states.items()})
+
+
+def _draw_states(study: Study, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """[row, state]. With nothing observed, the simulation smoother draws from the prior."""
+    parameters = split_arrays(study.parameters.to_flat(values)[:, None], study.parameters.shapes)
+    states = np.empty((len(study.panel), len(study.model.states)))
+    with jax.enable_x64(True):
+        for batch in plan_batches(study.panel.lengths, cells=2**16, most_lanes=1024, shape_price=10**7):
+            design, outcomes = study.pack(batch)
+            unseen = Outcomes.of([Gaussian()] * len(study.outcomes), outcomes.values * np.nan)
+            key = jax.random.key(rng.integers(2**32))
+            batch.unpack(
+                np.asarray(sample_states(key, _build_system(parameters, design), unseen, 1))[0], states
+            )
+    return states
