@@ -16,11 +16,7 @@ sys.stdout.reconfigure(line_buffering=True)
 
 with tempfile.TemporaryDirectory() as folder:
     scratch = Path(folder)
-    logs = (
-        options.logs.resolve()
-        if options.logs
-        else hsmm.simulated_cohort(scratch / "logs.csv.gz", options.users)
-    )
+    logs = options.logs.resolve() if options.logs else hsmm.simulated_cohort(scratch / "logs.csv.gz", options.users)
     if options.only in (None, "hsmm"):
         hsmm.compare(scratch, logs)
     if options.only in (None, "mrss"):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -20,26 +21,26 @@ _PATH = os.pathsep.join([str(ROOT / ".peers" / "bin"), os.environ.get("PATH", ""
 def run_on_one_core(*command: object) -> dict[str, Any]:
     """The JSON on the command's last line of output, with its peak memory as `megabytes`."""
     core = min(os.sched_getaffinity(0))
-    child = subprocess.Popen(
+    child = subprocess.run(
         list(map(str, command)),
-        stdout=subprocess.PIPE,
+        capture_output=True,
         text=True,
         cwd=ROOT,
         env=os.environ | {"PATH": _PATH, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
         preexec_fn=lambda: os.sched_setaffinity(0, {core}),
     )
-    output = child.stdout.read()
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed:\n{output}")
-    return json.loads(output.splitlines()[-1]) | {"megabytes": usage.ru_maxrss / 1024}
+    if child.returncode:
+        raise SystemExit(f"{command} failed:\n{child.stderr}")
+    # Each child ends by printing /proc/self/status. Its resource usage would include this process's memory.
+    output, _, status = child.stdout.rpartition("Name:\t")
+    return json.loads(output.splitlines()[-1]) | {"megabytes": int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024}
 
 
 def run_ours(function: str, *arguments: object) -> dict[str, Any]:
     """Call `module:function` in a new Python, so that nothing is compiled yet."""
     module, name = function.split(":")
-    code = f"import json, sys; from {module} import {name}; print(json.dumps({name}(*sys.argv[1:])))"
-    return run_on_one_core(sys.executable, "-c", code, *arguments)
+    code = f"import json, sys, {module}; print(json.dumps({module}.{name}(*sys.argv[1:])))"
+    return run_on_one_core(sys.executable, "-c", f"{code}; print(open('/proc/self/status').read())", *arguments)
 
 
 def has_peer(package: str) -> bool:
@@ -47,9 +48,7 @@ def has_peer(package: str) -> bool:
     check = f"library({package}); library(jsonlite)"
     if rscript and not subprocess.run([rscript, "-e", check], capture_output=True).returncode:
         return True
-    print(
-        f"R with {package} and jsonlite is not installed, so only our side is timed; `make peers` installs it.\n"
-    )
+    print(f"R with {package} and jsonlite is not installed, so only our side is timed; `make peers` installs it.\n")
     return False
 
 
@@ -71,6 +70,4 @@ def print_rows(title: str, rows: list[tuple[str, dict[str, Any] | None, float | 
         if measured is not None:
             compiling = f"{measured['compile']:.1f}" if "compile" in measured else ""
             ratio = "" if peer is None else f"{peer / measured['run']:.3g}x"
-            print(
-                f"  {label:44}{compiling:>10}{measured['run']:10.4g}{measured['megabytes']:9.0f}{ratio:>10}"
-            )
+            print(f"  {label:44}{compiling:>10}{measured['run']:10.4g}{measured['megabytes']:9.0f}{ratio:>10}")

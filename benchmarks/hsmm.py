@@ -35,9 +35,7 @@ def ours(path: str, job: str) -> dict[str, Any]:
             if job == "viterbi":
                 result = decoding.viterbi_batch(model.chain, table, batch.lengths).score
             else:
-                result = decoding.smooth_batch(
-                    model.chain, table, batch.lengths, count=job == "counts"
-                ).log_likelihood
+                result = decoding.smooth_batch(model.chain, table, batch.lengths, count=job == "counts").log_likelihood
             scores[batch.subjects] = np.asarray(result)[: len(batch.subjects)]
         return scores
 
@@ -51,9 +49,7 @@ def export(path: str, folder: str) -> dict[str, int]:
     logs = model.read(path)
     table = model.observation(logs.variables).log_emissions(logs.values[..., None])
     np.exp(table[..., 0]).T.tofile(Path(folder) / "emissions.bin")
-    laws = {
-        name: np.exp(getattr(model.chain, name)).tolist() for name in ("initial", "transitions", "sojourns")
-    }
+    laws = {name: np.exp(getattr(model.chain, name)).tolist() for name in ("initial", "transitions", "sojourns")}
     (Path(folder) / "chain.json").write_text(json.dumps(laws | {"lengths": logs.lengths.tolist()}))
     return {"users": len(logs.lengths), "days": len(logs.values)}
 
@@ -77,11 +73,7 @@ def compare(scratch: Path, logs: Path) -> None:
             ("ours: state_probabilities, table to table", own["state_probabilities"], smoothing),
             ("mhsmm: Viterbi", peer.get("viterbi"), None),
             ("ours: Viterbi (target 25x)", own["viterbi"], viterbi),
-            (
-                "ours: label (both passes), table to table",
-                own["label"],
-                smoothing + viterbi if installed else None,
-            ),
+            ("ours: label (both passes), table to table", own["label"], smoothing + viterbi if installed else None),
         ],
     )
     for job, theirs in peer.items():

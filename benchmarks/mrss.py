@@ -30,19 +30,12 @@ def four_states(subjects: int = 200, times: int = 60, seed: int = 0) -> tuple[MR
     }
     model = MRSS(time="t", states=states, outcomes=outcomes, fixed=fixed)
 
-    truth = {
-        f"{name}~{term}": rng.normal(0, 0.5) for name in terms for term in ["Intercept", *terms[name]]
-    } | fixed
+    truth = {f"{name}~{term}": rng.normal(0, 0.5) for name in terms for term in ["Intercept", *terms[name]]} | fixed
     truth |= {f"variance[y{index}]": 1.0 for index in range(5)}
     for state, persistence in zip(states, (0.6, 0.5, 0.8, 0.9), strict=True):
-        truth[f"transition[{state},{state}]"], truth[f"noise[{state},{state}]"] = (
-            persistence,
-            1 - persistence**2,
-        )
+        truth[f"transition[{state},{state}]"], truth[f"noise[{state},{state}]"] = (persistence, 1 - persistence**2)
         truth[f"initial_variance[{state}]"] = 1.0
-    design = pd.MultiIndex.from_product([range(subjects), range(times)], names=["subject", "t"]).to_frame(
-        index=False
-    )
+    design = pd.MultiIndex.from_product([range(subjects), range(times)], names=["subject", "t"]).to_frame(index=False)
     design = design.assign(
         a=rng.binomial(1, 0.3, len(design)), x1=rng.normal(size=len(design)), x2=rng.normal(size=len(design))
     )
@@ -64,12 +57,9 @@ def export(case: str, folder: str) -> dict[str, Any]:
     study = Study(model, data)
     table, times = study.parameters, int(study.panel.lengths[0])
     start, free = (
-        split_arrays(table.to_flat(values), table.shapes)
-        for values in (starting_values(study).values, table.free)
+        split_arrays(table.to_flat(values), table.shapes) for values in (starting_values(study).values, table.free)
     )
-    gate = np.array(
-        [np.flatnonzero(start.loadings[:, state].any(0))[0] for state in range(len(model.states))]
-    )
+    gate = np.array([np.flatnonzero(start.loadings[:, state].any(0))[0] for state in range(len(model.states))])
     known_start = not free.initial_variance.any()
 
     def by_name(arrays: Any, log: Any) -> dict[str, np.ndarray]:
@@ -91,9 +81,7 @@ def export(case: str, folder: str) -> dict[str, Any]:
             "y": study.values,
             "x": study.covariates,
             "gate": study.gates[:, gate],
-            "family": [
-                TMB_FAMILIES.index(model.outcomes[outcome.name]["family"]) for outcome in study.outcomes
-            ],
+            "family": [TMB_FAMILIES.index(model.outcomes[outcome.name]["family"]) for outcome in study.outcomes],
             "times": times,
             "known_start": int(known_start),
         },
@@ -134,9 +122,7 @@ def compare(scratch: Path) -> None:
         ]
         if case == "40 x 30":
             sampled = run_ours("benchmarks.mrss:ours", scratch, "sampled")
-            rows.append(
-                ("TMB: one Laplace value and gradient", peer and peer | {"run": peer["evaluation"]}, None)
-            )
+            rows.append(("TMB: one Laplace value and gradient", peer and peer | {"run": peer["evaluation"]}, None))
             rows.append(("ours: sampled, 1,000 draws (target 0.25x)", sampled, peer and peer["evaluation"]))
         print_rows(f"MRSS, {case}", rows)
         for name, side in ("ours", own), ("TMB", peer):

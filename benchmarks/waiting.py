@@ -28,10 +28,7 @@ def measure(scratch: Path, logs: Path) -> None:
         for _ in range(2):
             began = time.perf_counter()
             subprocess.run(
-                [Path(sys.executable).with_name(program), *arguments],
-                env=settings,
-                check=True,
-                capture_output=True,
+                [Path(sys.executable).with_name(program), *arguments], env=settings, check=True, capture_output=True
             )
             seconds.append(time.perf_counter() - began)
         print(f"  {label:44}{seconds[0]:10.2f}{seconds[1]:10.2f}")

@@ -15,13 +15,9 @@ if TYPE_CHECKING:
 
     from hsmm_jax.model import HSMM
 
-app = new_command(
-    "Label logs with a hidden semi-Markov model: by default, menstrual logs with 19 reproductive states."
-)
+app = new_command("Label logs with a hidden semi-Markov model: by default, menstrual logs with 19 reproductive states.")
 
-LogsFile = Annotated[
-    Path, typer.Argument(metavar="LOGS", help="CSV, TSV or Parquet, with a row per user and day.")
-]
+LogsFile = Annotated[Path, typer.Argument(metavar="LOGS", help="CSV, TSV or Parquet, with a row per user and day.")]
 OutFile = Annotated[Path, typer.Option(metavar="FILE", help="Where to write the table: CSV, TSV or Parquet.")]
 ModelFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A saved model, in place of the reproductive one.")
@@ -29,9 +25,7 @@ ModelFile = Annotated[
 Subject = Annotated[str, typer.Option(metavar="COLUMN", help="The column that names the subject.")]
 Time = Annotated[
     str | None,
-    typer.Option(
-        metavar="COLUMN", help="The column of whole numbers or dates.  [default: date, or else day]"
-    ),
+    typer.Option(metavar="COLUMN", help="The column of whole numbers or dates.  [default: date, or else day]"),
 ]
 
 
@@ -48,12 +42,9 @@ class PathChoice(StrEnum):
 def label(
     logs: LogsFile,
     out: OutFile,
-    method: Annotated[
-        Method, typer.Option(help="plain: one model of logging for every user.")
-    ] = Method.plain,
+    method: Annotated[Method, typer.Option(help="plain: one model of logging for every user.")] = Method.plain,
     path: Annotated[
-        PathChoice,
-        typer.Option(help="The possible path with the most expected correct days, or the likeliest."),
+        PathChoice, typer.Option(help="The possible path with the most expected correct days, or the likeliest.")
     ] = PathChoice.most_correct,
     all_probabilities: Annotated[
         bool, typer.Option("--all-probabilities", help="Add a column p_STATE per state.")
@@ -71,23 +62,17 @@ def label(
 def score(
     logs: LogsFile,
     out: OutFile,
-    best_path: Annotated[
-        bool, typer.Option("--best-path", help="Add the likeliest path's log-probability.")
-    ] = False,
+    best_path: Annotated[bool, typer.Option("--best-path", help="Add the likeliest path's log-probability.")] = False,
     model: ModelFile = None,
     subject: Subject = "user",
     time: Time = None,
 ) -> None:
     """Write each user's log-likelihood."""
-    _write_by_subject(
-        logs, model, out, lambda hsmm: hsmm.score(logs, subject=subject, time=time, best_path=best_path)
-    )
+    _write_by_subject(logs, model, out, lambda hsmm: hsmm.score(logs, subject=subject, time=time, best_path=best_path))
 
 
 @app.command()
-def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("demo/hsmm"),
-) -> None:
+def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("demo/hsmm")) -> None:
     """Simulate a cohort, label it, and draw one user."""
     with running():
         from hsmm_jax import reproductive
@@ -104,14 +89,10 @@ def demo(
             plot_log(model, logs[(logs["user"] == most_cycles) & (logs["day"] <= 200)]).savefig(picture)
         right = (labels["state"] == logs["true_state"]).mean()
         typer.echo(f"Labelled {len(labels):,} simulated days: {right:.1%} right, with a mean stated")
-        typer.echo(
-            f"probability of {labels['probability'].mean():.1%}. The tables and a picture are in {out}."
-        )
+        typer.echo(f"probability of {labels['probability'].mean():.1%}. The tables and a picture are in {out}.")
 
 
-def _write_by_subject(
-    logs: Path, model: Path | None, out: Path, job: Callable[["HSMM"], "pd.DataFrame"]
-) -> None:
+def _write_by_subject(logs: Path, model: Path | None, out: Path, job: Callable[["HSMM"], "pd.DataFrame"]) -> None:
     with running():
         from hsmm_jax import reproductive
         from hsmm_jax.saving import load_model
@@ -125,8 +106,6 @@ def _write_by_subject(
         except SubjectsFailedError as error:
             write_table(error.partial, out)
             write_table(error.failures, failures)
-            typer.echo(
-                f"error: {error}. The failures are listed in {failures}, and the rest is in {out}", err=True
-            )
+            typer.echo(f"error: {error}. The failures are listed in {failures}, and the rest is in {out}", err=True)
             raise typer.Exit(PARTLY_DONE) from None
         failures.unlink(missing_ok=True)  # An earlier run's list no longer describes this output.

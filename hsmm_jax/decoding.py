@@ -48,9 +48,7 @@ def smooth_batch(chain: Chain, table: Array, lengths: np.ndarray, *, count: bool
     """As `kernels.state_probabilities`, but the exact pass is compiled only if some subject needs it."""
     scaled = _smooth_batch(SCALED, chain, table, lengths, count=count)
     return (
-        scaled
-        if np.asarray(scaled.certified).all()
-        else _smooth_batch(LOGARITHMIC, chain, table, lengths, count=count)
+        scaled if np.asarray(scaled.certified).all() else _smooth_batch(LOGARITHMIC, chain, table, lengths, count=count)
     )
 
 
@@ -70,10 +68,7 @@ def decode(chain: Chain, observation: Observation, logs: Logs, wanted: Wanted) -
     )
 
     def run(batch: Batch) -> Counts | None:
-        table, present = (
-            log_emissions(observation, batch.pack(logs.values, np.nan)),
-            slice(len(batch.subjects)),
-        )
+        table, present = (log_emissions(observation, batch.pack(logs.values, np.nan)), slice(len(batch.subjects)))
         loglik, probabilities, counts, _ = smooth_batch(chain, table, batch.lengths, count=wanted.counts)
         result.loglik[batch.subjects] = np.asarray(loglik)[present]
         if wanted.probabilities:
@@ -87,17 +82,13 @@ def decode(chain: Chain, observation: Observation, logs: Logs, wanted: Wanted) -
             batch.unpack(path, result.path)
             chosen = np.take_along_axis(np.asarray(probabilities), np.asarray(path)[:, None], 1)
             batch.unpack(chosen[:, 0], result.path_probability)
-        return jax.tree.map(
-            lambda count: np.asarray(count)[..., np.isfinite(np.asarray(loglik))].sum(-1), counts
-        )
+        return jax.tree.map(lambda count: np.asarray(count)[..., np.isfinite(np.asarray(loglik))].sum(-1), counts)
 
     result.counts = jax.tree.map(lambda *parts: sum(parts), *map_batches(run, plan(logs.lengths)))
     return result
 
 
-def first_impossible_days(
-    chain: Chain, observation: Observation, logs: Logs, subjects: np.ndarray
-) -> np.ndarray:
+def first_impossible_days(chain: Chain, observation: Observation, logs: Logs, subjects: np.ndarray) -> np.ndarray:
     """For subjects whom no path explains, how many of their days some path does."""
     starts, explained = np.cumsum(logs.lengths) - logs.lengths, np.zeros(len(subjects), int)
 

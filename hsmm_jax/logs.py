@@ -40,11 +40,7 @@ class Preparation:
 
 
 def read_logs(
-    table: Table,
-    emissions: Mapping[str, Emission],
-    subject: str,
-    time: str | None,
-    preparation: Preparation | None,
+    table: Table, emissions: Mapping[str, Emission], subject: str, time: str | None, preparation: Preparation | None
 ) -> Logs:
     """A day without a row is a day without a log. A variable without a column drops out."""
     frame = as_frame(table)
@@ -80,7 +76,5 @@ def _refuse_stray_times(panel: Panel, lengths: np.ndarray) -> None:
     if lengths.max() > limit:
         own = panel.codes == lengths.argmax()
         distance = np.where(own, abs(panel.steps - np.median(panel.steps)), -1)
-        problem = (
-            f"this makes the log {lengths.max():,} steps long, and the limit is {limit:,}; is it mistyped?"
-        )
+        problem = f"this makes the log {lengths.max():,} steps long, and the limit is {limit:,}; is it mistyped?"
         panel.refuse_where(distance == distance.max(), panel.time, lambda row: problem)

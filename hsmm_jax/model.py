@@ -92,28 +92,20 @@ class HSMM:
                 "probability": decoded.path_probability,
             }
             if all_probabilities:
-                columns |= {
-                    f"p_{state}": decoded.probabilities[:, index] for index, state in enumerate(self.states)
-                }
+                columns |= {f"p_{state}": decoded.probabilities[:, index] for index, state in enumerate(self.states)}
             return _by_day(logs, pd.DataFrame(columns), succeeded)
 
         return self._run(logs, subject, time, Wanted(probabilities=all_probabilities, path=path), table)
 
-    def state_probabilities(
-        self, logs: Table, *, subject: str = "user", time: str | None = None
-    ) -> pd.DataFrame:
+    def state_probabilities(self, logs: Table, *, subject: str = "user", time: str | None = None) -> pd.DataFrame:
         """P(state on a day | the subject's whole log), with a column per state."""
 
         def table(logs: Logs, decoded: Decoded, succeeded: np.ndarray) -> pd.DataFrame:
-            return _by_day(
-                logs, pd.DataFrame(decoded.probabilities, columns=self.states, copy=False), succeeded
-            )
+            return _by_day(logs, pd.DataFrame(decoded.probabilities, columns=self.states, copy=False), succeeded)
 
         return self._run(logs, subject, time, Wanted(probabilities=True), table)
 
-    def expected_counts(
-        self, logs: Table, *, subject: str = "user", time: str | None = None
-    ) -> ExpectedCounts:
+    def expected_counts(self, logs: Table, *, subject: str = "user", time: str | None = None) -> ExpectedCounts:
         """How often each first state, transition and sojourn length is expected to have occurred."""
 
         def table(logs: Logs, decoded: Decoded, succeeded: np.ndarray) -> ExpectedCounts:
@@ -125,9 +117,7 @@ class HSMM:
     def simulate(self, subjects: int, days: int | Sequence[int], *, seed: int = 0) -> pd.DataFrame:
         """Logs with columns `user`, `day`, the variables and `true_state`. `days` may differ by subject."""
         count = as_count(subjects, "subjects", 1, 10**9)
-        lengths = np.array(
-            [as_count(length, "days", 1, LONGEST_LOG) for length in np.atleast_1d(days).tolist()]
-        )
+        lengths = np.array([as_count(length, "days", 1, LONGEST_LOG) for length in np.atleast_1d(days).tolist()])
         if len(lengths) not in (1, count):
             raise InputError(f"days must be one number, or one for each of the {count} subjects")
         lengths = np.broadcast_to(lengths, count)
@@ -189,9 +179,7 @@ class HSMM:
         if succeeded.all():
             return result
         panel, failed = logs.panel, np.flatnonzero(~succeeded)
-        steps = panel.steps[panel.starts[failed]] + first_impossible_days(
-            self.chain, observation, logs, failed
-        )
+        steps = panel.steps[panel.starts[failed]] + first_impossible_days(self.chain, observation, logs, failed)
         reasons = [
             f"the model gives this log probability 0, from {panel.time} {panel.show_time(step)} on"
             if loglik == -np.inf

@@ -30,9 +30,7 @@ def plot_log(model: HSMM, logs: Table, *, subject: str = "user", time: str | Non
             axes.set_ylim(-0.6, len(emission.levels) - 0.4)
 
     rows, probabilities = np.arange(len(model.states)), labels[[f"p_{state}" for state in model.states]]
-    shades = state_axes.pcolormesh(
-        days, rows, probabilities.T, cmap="Blues", vmin=0, vmax=1, shading="nearest"
-    )
+    shades = state_axes.pcolormesh(days, rows, probabilities.T, cmap="Blues", vmin=0, vmax=1, shading="nearest")
     state_axes.plot(days, labels["state"].cat.codes, ".", markersize=2.5, color="#e69f00", label="label")
     state_axes.set_yticks(rows, model.states)
     state_axes.set(xlabel=prepared.panel.time, ylim=(len(rows) - 0.5, -0.5))

@@ -19,10 +19,7 @@ class ExpectedCounts:
 
     @classmethod
     def named(cls, counts: Counts, states: Sequence[str]) -> "ExpectedCounts":
-        names, lengths = (
-            pd.Index(states, name="state"),
-            pd.RangeIndex(1, counts.sojourns.shape[1] + 1, name="length"),
-        )
+        names, lengths = (pd.Index(states, name="state"), pd.RangeIndex(1, counts.sojourns.shape[1] + 1, name="length"))
         return cls(
             pd.Series(counts.initial, names),
             pd.DataFrame(counts.transitions, names.rename("from"), names.rename("to")),

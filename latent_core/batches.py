@@ -17,9 +17,7 @@ class Batch:
     rows: int
 
     def spans(self) -> list[slice]:
-        return [
-            slice(start, start + length) for start, length in zip(self.starts, self.lengths, strict=False)
-        ]
+        return [slice(start, start + length) for start, length in zip(self.starts, self.lengths, strict=False)]
 
     def pack(self, values: np.ndarray, fill: float) -> np.ndarray:
         """From [row of any subject, ...] to [row, ..., lane], padded with `fill`."""

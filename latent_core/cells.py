@@ -16,9 +16,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "."})
 _BINARY = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_CLOCK = re.compile(
-    r"[t ]\s*(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?)\s*(?:z|utc|[+-]\d\d:?(?:\d\d)?)?$"
-)
+_CLOCK = re.compile(r"[t ]\s*(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?)\s*(?:z|utc|[+-]\d\d:?(?:\d\d)?)?$")
 _DATE_FORMATS = ["%Y %m %d", "%Y%m%d"] + [
     f"{day_and_month} {year}"
     for day_and_month in ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
@@ -74,17 +72,10 @@ def _numbers_from_text(cells: _Distinct) -> np.ndarray:
     if any("," in text for text in texts):
         # 1,234 is a decimal only if another value shows that the comma is the decimal mark.
         unclear = [index for index, text in enumerate(texts) if _MAYBE_THOUSANDS.fullmatch(text)]
-        marks = {
-            mark
-            for text in texts
-            for mark in ".,"
-            if mark in text[:-1] and not _MAYBE_THOUSANDS.fullmatch(text)
-        }
+        marks = {mark for text in texts for mark in ".," if mark in text[:-1] and not _MAYBE_THOUSANDS.fullmatch(text)}
         for index in unclear:
             if marks != {texts[index][-4]}:
-                raise cells.refuse(
-                    index, "may hold a decimal or a thousands mark; write decimals with a point only"
-                )
+                raise cells.refuse(index, "may hold a decimal or a thousands mark; write decimals with a point only")
     return cells.spread(numbers, np.nan)
 
 
@@ -123,9 +114,7 @@ def natural_order(text: str) -> tuple[float, str, str]:
 def parse_levels(column: pd.Series, levels: Sequence[object]) -> np.ndarray:
     """Each value's position in `levels`, as a float, with NaN where it is missing."""
     cells = _Distinct(column)
-    positions = dict.fromkeys(MISSING, np.nan) | {
-        level_key(level): index for index, level in enumerate(levels)
-    }
+    positions = dict.fromkeys(MISSING, np.nan) | {level_key(level): index for index, level in enumerate(levels)}
     codes = []
     for index, text in enumerate(cells.texts):
         key = level_key(text)
@@ -173,9 +162,7 @@ def _days_from_text(cells: _Distinct, ignore_clock: bool) -> np.ndarray:
     complete = [days for days, failed in zip(readings, failures, strict=True) if not failed.any()]
     if not complete:
         index = int(np.argmax(min(failures, key=np.sum)))
-        raise cells.refuse(
-            index, "is not a date, or is not written like the others; write dates as 2024-03-31"
-        )
+        raise cells.refuse(index, "is not a date, or is not written like the others; write dates as 2024-03-31")
     for other in complete[1:]:
         if (differs := (other != complete[0]) & ~missing).any():
             problem = "is ambiguous, as no date shows if the day or the month comes first; write dates as 2024-03-31"

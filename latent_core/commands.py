@@ -15,11 +15,7 @@ REFUSED, PARTLY_DONE = 2, 1
 def new_command(help: str) -> typer.Typer:
     # Rich tracebacks can print local variables, and those hold health records.
     return typer.Typer(
-        help=help,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
+        help=help, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
 
 

@@ -15,9 +15,7 @@ Built = TypeVar("Built")
 
 def save_document(kind: str, version: int, content: Mapping[str, Any], path: FilePath) -> None:
     document = {"format": kind, "version": version, **content}
-    write_text(
-        json.dumps(document, indent=1, allow_nan=False, default=lambda value: value.tolist()) + "\n", path
-    )
+    write_text(json.dumps(document, indent=1, allow_nan=False, default=lambda value: value.tolist()) + "\n", path)
 
 
 def load_document(kind: str, version: int, path: FilePath) -> dict[str, Any]:
@@ -28,9 +26,7 @@ def load_document(kind: str, version: int, path: FilePath) -> dict[str, Any]:
     if not isinstance(document, dict) or document.pop("format", None) != kind:
         raise InputError(f"{path} is not a saved {kind}")
     if (found := document.pop("version", None)) != version:
-        raise InputError(
-            f"{path} has format version {found}, and this phenostate reads {version}; upgrade it"
-        )
+        raise InputError(f"{path} has format version {found}, and this phenostate reads {version}; upgrade it")
     return document
 
 

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -70,9 +70,7 @@ def write_table(table: pd.DataFrame, path: FilePath) -> None:
             ]
             try:
                 rows.select(*columns).write_csv(
-                    str(scratch),
-                    sep=_SEPARATORS[extension],
-                    compression=_COMPRESSIONS.get(path.suffix.lower(), "none"),
+                    str(scratch), sep=_SEPARATORS[extension], compression=_COMPRESSIONS.get(path.suffix.lower(), "none")
                 )
             except duckdb.IOException as error:
                 raise OSError(str(error)) from error
@@ -132,12 +130,12 @@ def _database() -> "duckdb.DuckDBPyConnection":
     import duckdb
 
     # Left to itself, DuckDB would fetch extensions from the network and spill rows to disk.
-    settings = {
+    settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "temp_directory": "",
     }
-    return duckdb.connect(config={**settings})
+    return duckdb.connect(config=settings)
 
 
 def _replace_text(table: pd.DataFrame, pattern: str, replacement: str) -> pd.DataFrame:

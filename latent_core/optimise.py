@@ -62,9 +62,7 @@ def maximise(
     for _ in range(_ROUNDS):
         point, steps = _climb(objective, point, information, most_iterations - iterations, tolerance)
         iterations += steps
-        point = _better(
-            objective(point.position), point, slack=np.inf
-        )  # Differences need a settled gradient.
+        point = _better(objective(point.position), point, slack=np.inf)  # Differences need a settled gradient.
         information = _information(objective, point, _unit_steps(point, information))
         if information is None:
             return Optimum(point, "stalled", iterations, None)
@@ -129,9 +127,7 @@ _forget = jax.jit(_LBFGS.init)
 
 
 @jax.jit
-def _direction(
-    memory: Any, position: Array, gradient: Array, units: Array, inverse: Array
-) -> tuple[Array, Any]:
+def _direction(memory: Any, position: Array, gradient: Array, units: Array, inverse: Array) -> tuple[Array, Any]:
     """One L-BFGS update, in coordinates where the present estimate of the curvature is the identity."""
 
     def recast(memory: Any, steps: Array, slopes: Array) -> Any:

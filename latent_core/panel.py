@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from latent_core.cells import BadCellError
 from latent_core.errors import InputError, choices
 from latent_core.files import FilePath, read_table
 
-Table = pd.DataFrame | FilePath
+Table: TypeAlias = pd.DataFrame | FilePath
 
 
 def as_frame(table: Table) -> pd.DataFrame:
@@ -42,9 +43,7 @@ class Panel:
             raise InputError("the table has no rows")
         codes, self.subjects = _number_subjects(names)
         if (codes < 0).any():  # Spreadsheets leave wholly blank rows behind.
-            blank = (
-                self._table.map(lambda cell: pd.isna(cell) or not str(cell).strip()).all(axis=1).to_numpy()
-            )
+            blank = self._table.map(lambda cell: pd.isna(cell) or not str(cell).strip()).all(axis=1).to_numpy()
             self._table, codes, times = self._table[~blank], codes[~blank], times[~blank]
         if (codes < 0).any() or not len(codes):
             row = int(np.argmax(codes < 0)) if len(codes) else 0
@@ -114,11 +113,7 @@ def _number_subjects(names: pd.Series) -> tuple[np.ndarray, pd.Index]:
     values = found.tolist()
     texts = [cells.as_text(value) for value in values]
     labels = {
-        text: text if isinstance(value, str) else value
-        for text, value in zip(texts, values, strict=True)
-        if text
+        text: text if isinstance(value, str) else value for text, value in zip(texts, values, strict=True) if text
     }
     ranks = {text: rank for rank, text in enumerate(sorted(labels, key=cells.natural_order))}
-    return np.array([*(ranks.get(text, -1) for text in texts), -1])[codes], pd.Index(
-        [labels[text] for text in ranks]
-    )
+    return np.array([*(ranks.get(text, -1) for text in texts), -1])[codes], pd.Index([labels[text] for text in ranks])

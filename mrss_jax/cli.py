@@ -25,9 +25,7 @@ class Likelihood(StrEnum):
 
 @app.command()
 def fit(
-    data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="CSV, TSV or Parquet, with a row per subject and time.")
-    ],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="CSV, TSV or Parquet, with a row per subject and time.")],
     model: Annotated[Path, typer.Option(metavar="FILE", help="The model, in TOML.")],
     out: OutFolder,
     likelihood: Annotated[

@@ -82,7 +82,7 @@ class Likelihood:
                 "or variances of 0 that leave an observed value no freedom"
             )
 
-    def _evaluate(self, values: np.ndarray, kernel: Callable[..., tuple[Evaluation, Array]]) -> Evaluation:
+    def _evaluate(self, values: np.ndarray, kernel: Callable[..., tuple[tuple, Array]]) -> Evaluation:
         flat = self._study.parameters.to_flat(values)
 
         def run(index: int) -> tuple[list[np.ndarray | None], Array]:
@@ -98,11 +98,7 @@ class Likelihood:
         result = Evaluation(*joined)
         if self._best < (total := result.loglik.sum()) < np.inf:
             self._best, self._starts = total, list(signals)
-        return (
-            result
-            if result.scores is None
-            else result._replace(scores=self._study.parameters.scores(result.scores))
-        )
+        return result if result.scores is None else result._replace(scores=self._study.parameters.scores(result.scores))
 
 
 def _own_copies(flat: Array, design: Design) -> Array:
@@ -115,13 +111,9 @@ def _system(copies: Array, design: Design, shapes: Shapes) -> System:
 
 
 @partial(tuned_jit, static=["shapes"])
-def _laplace(
-    flat: Array, design: Design, outcomes: Outcomes, start: Array, *, shapes: Shapes
-) -> tuple[tuple, Array]:
+def _laplace(flat: Array, design: Design, outcomes: Outcomes, start: Array, *, shapes: Shapes) -> tuple[tuple, Array]:
     system, pull_back = jax.vjp(lambda copies: _system(copies, design, shapes), _own_copies(flat, design))
-    loglik, score, signals = likelihood_and_score(
-        system, outcomes, find_mode(system, outcomes, start, _MODE_TOLERANCE)
-    )
+    loglik, score, signals = likelihood_and_score(system, outcomes, find_mode(system, outcomes, start, _MODE_TOLERANCE))
     return (loglik, *pull_back(score)), signals
 
 
@@ -148,7 +140,5 @@ def _sampled(
 
 
 @partial(tuned_jit, static=["shapes"])
-def _posterior(
-    flat: Array, design: Design, outcomes: Outcomes, start: Array, *, shapes: Shapes
-) -> kernels.Posterior:
+def _posterior(flat: Array, design: Design, outcomes: Outcomes, start: Array, *, shapes: Shapes) -> kernels.Posterior:
     return kernels.laplace_posterior(_system(flat[:, None], design, shapes), outcomes, start)

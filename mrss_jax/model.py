@@ -79,9 +79,7 @@ class MRSS(Specification):
             else function.sampled(values, draws, seed, with_scores=False)
         )
         function.require_finite(result.loglik, "at these parameters")
-        columns = {
-            name: part for name, part in result._replace(scores=None)._asdict().items() if part is not None
-        }
+        columns = {name: part for name, part in result._replace(scores=None)._asdict().items() if part is not None}
         return pd.DataFrame({self.subject: study.panel.subjects, **columns})
 
     def simulate(self, design: Table, parameters: Mapping[str, float], *, seed: int = 0) -> pd.DataFrame:

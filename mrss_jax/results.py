@@ -41,16 +41,11 @@ class Fit:
     @classmethod
     def of(cls, study: Study, estimates: Estimates, likelihood: str) -> "Fit":
         table, facts = study.parameters, asdict(estimates)
-        names, values, se = (
-            pd.Index(table.names, name="name"),
-            facts.pop("values"),
-            np.full(len(table.names), np.nan),
-        )
+        names, values, se = (pd.Index(table.names, name="name"), facts.pop("values"), np.full(len(table.names), np.nan))
         se[table.free] = np.sqrt(np.diag(estimates.covariance))
         with np.errstate(all="ignore"):  # A variance's interval is symmetric on the log scale.
             lower, upper = (
-                np.where(table.is_variance, values * np.exp(z * se / values), values + z * se)
-                for z in (-_Z, _Z)
+                np.where(table.is_variance, values * np.exp(z * se / values), values + z * se) for z in (-_Z, _Z)
             )
         columns = {"estimate": values, "se": se, "lower": lower, "upper": upper, "fixed": ~table.free}
         return cls(
@@ -75,34 +70,25 @@ class Fit:
     def facts(self) -> dict[str, Any]:
         """Everything that is a single number or word."""
         derived = {"loglik": self.loglik, "aic": self.aic, "n_parameters": self.n_parameters}
-        return derived | {
-            name: value for name, value in vars(self).items() if np.isscalar(value) or value is None
-        }
+        return derived | {name: value for name, value in vars(self).items() if np.isscalar(value) or value is None}
 
     def summary(self) -> str:
-        error = (
-            ""
-            if self.monte_carlo_error is None
-            else (
-                f", Monte Carlo error {self.monte_carlo_error:.2g}, at least {self.smallest_effective_size:.0f} effective draws"
-            )
-        )
-        shown = self.parameters.drop(columns="fixed").map(
-            lambda value: "" if np.isnan(value) else f"{value:#.4g}"
-        )
+        shown = self.parameters.drop(columns="fixed").map(lambda value: "" if np.isnan(value) else f"{value:#.4g}")
         shown.loc[self.parameters["fixed"], "se"] = "fixed"
-        return "\n".join(
-            [
-                f"Mixed-response state-space model: {self.n_subjects} subjects, {self.n_observations} observed values",
-                f"Log-likelihood {self.loglik:.3f} ({self.likelihood}{error})",
-                f"AIC {self.aic:.2f} with {self.n_parameters} free parameters",
-                f"Status after {self.iterations} iterations: {'' if self.converged else 'NOT CONVERGED: '}{self.message}",
-                "",
-                shown.rename(columns={"lower": "2.5%", "upper": "97.5%"}).to_string(
-                    index_names=False, col_space=10
-                ),
-            ]
-        )
+        method = self.likelihood
+        if self.monte_carlo_error is not None:
+            method += f", Monte Carlo error {self.monte_carlo_error:.2g}"
+            method += f", at least {self.smallest_effective_size:.0f} effective draws per subject"
+        verdict = self.message if self.converged else f"NOT CONVERGED: {self.message}"
+        lines = [
+            f"Mixed-response state-space model: {self.n_subjects:,} subjects, {self.n_observations:,} observed values",
+            f"Log-likelihood {self.loglik:.3f} ({method})",
+            f"AIC {self.aic:.2f} with {self.n_parameters} free parameters",
+            f"After {self.iterations} iterations: {verdict}",
+            "",
+            shown.rename(columns={"lower": "2.5%", "upper": "97.5%"}).to_string(index_names=False, col_space=10),
+        ]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return self.summary()
@@ -120,8 +106,7 @@ class Fit:
         def plain(table: pd.DataFrame) -> dict[str, Any]:
             # JSON has no NaN or infinity, so those are written as text.
             cells = [
-                [cell if np.isfinite(cell) else str(cell) for cell in row]
-                for row in table.to_numpy(float).tolist()
+                [cell if np.isfinite(cell) else str(cell) for cell in row] for row in table.to_numpy(float).tolist()
             ]
             return {"index": list(table.index), "columns": list(table.columns), "data": cells}
 
@@ -133,8 +118,7 @@ def read_fit(path: FilePath, model_class: type[Specification]) -> Fit:
     saved = load_document(KIND, VERSION, path)
     try:
         parameters, covariance = (
-            pd.DataFrame(**saved[name]).astype(float).rename_axis("name")
-            for name in ("parameters", "covariance")
+            pd.DataFrame(**saved[name]).astype(float).rename_axis("name") for name in ("parameters", "covariance")
         )
         tables = {
             "parameters": parameters.astype({"fixed": bool}),
@@ -142,6 +126,4 @@ def read_fit(path: FilePath, model_class: type[Specification]) -> Fit:
         }
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error!r}") from None
-    return build(
-        Fit, saved | tables | {"model": build(model_class, saved.get("model"), "the model")}, str(path)
-    )
+    return build(Fit, saved | tables | {"model": build(model_class, saved.get("model"), "the model")}, str(path))

@@ -20,13 +20,10 @@ from mrss_jax.study import Study
 _build_system = jax.jit(build_system)
 
 
-def simulate_study(
-    model: Specification, design: Table, parameters: Mapping[str, float], seed: int
-) -> pd.DataFrame:
+def simulate_study(model: Specification, design: Table, parameters: Mapping[str, float], seed: int) -> pd.DataFrame:
     panel, rng = Panel(design, model.subject, model.time), np.random.default_rng(seed)
     needs = {
-        outcome.name: {factor.column for term in outcome.terms for factor in term.factors}
-        for outcome in model.parsed
+        outcome.name: {factor.column for term in outcome.terms for factor in term.factors} for outcome in model.parsed
     }
     table = panel.keys(panel.codes, panel.steps)
     for name in sorted(set().union(*needs.values()) - {*needs, *model.states, *table}):
@@ -39,9 +36,7 @@ def simulate_study(
 
     try:  # An outcome that gates others is drawn before them.
         order = list(
-            TopologicalSorter(
-                {name: sorted(used & needs.keys()) for name, used in needs.items()}
-            ).static_order()
+            TopologicalSorter({name: sorted(used & needs.keys()) for name, used in needs.items()}).static_order()
         )
     except CycleError as error:
         raise InputError(
@@ -51,17 +46,11 @@ def simulate_study(
         maker = ColumnMaker(Panel(table, model.subject, model.time), study.levels)
         signals = np.zeros(len(table))
         for column in maker.columns(outcome.terms, np.ones(len(table), bool)):
-            signals += (
-                by_name[f"{outcome.name}~{column.name}"] * column.values * states.get(column.state or "", 1.0)
-            )
+            signals += by_name[f"{outcome.name}~{column.name}"] * column.values * states.get(column.state or "", 1.0)
         try:
-            table[outcome.name] = outcome.family.draw(
-                signals, by_name.get(f"variance[{outcome.name}]", 0.0), rng
-            )
+            table[outcome.name] = outcome.family.draw(signals, by_name.get(f"variance[{outcome.name}]", 0.0), rng)
         except ValueError:
-            raise NumericalError(
-                f"cannot draw '{outcome.name}': its signal reaches {signals.max():.3g}"
-            ) from None
+            raise NumericalError(f"cannot draw '{outcome.name}': its signal reaches {signals.max():.3g}") from None
     return table.assign(**{f"true_{state}": path for state, path in states.items()})
 
 
@@ -72,9 +61,7 @@ def _draw_states(study: Study, values: np.ndarray, rng: np.random.Generator) -> 
     with jax.enable_x64(True):
         for batch in plan_batches(study.panel.lengths, cells=2**16, most_lanes=1024, shape_price=10**7):
             design, outcomes = study.pack(batch)
-            unseen = Outcomes.of([Gaussian()] * len(study.outcomes), outcomes.values * np.nan)
+            unseen = Outcomes.of([Gaussian()] * len(study.outcomes), np.full(outcomes.values.shape, np.nan))
             key = jax.random.key(rng.integers(2**32))
-            batch.unpack(
-                np.asarray(sample_states(key, _build_system(parameters, design), unseen, 1))[0], states
-            )
+            batch.unpack(np.asarray(sample_states(key, _build_system(parameters, design), unseen, 1))[0], states)
     return states

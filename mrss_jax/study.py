@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,8 +39,7 @@ class Study:
         covariates = {column.key: column.values for own in self.columns for column in own if not column.state}
         self._gate_keys, self._covariate_keys = list(gates), list(covariates)
         self.gates, self.covariates = (
-            np.stack(list(columns.values()) or [np.zeros(len(self.panel))], 1)
-            for columns in (gates, covariates)
+            np.stack(list(columns.values()) or [np.zeros(len(self.panel))], 1) for columns in (gates, covariates)
         )
 
         entries = []
@@ -48,9 +48,7 @@ class Study:
             entries += [self.entry(index, column) for column in self.columns[index]]
             if outcome.family.is_gaussian:
                 entries.append(Entry(f"variance[{outcome.name}]", "variances", (index,)))
-        shapes = array_shapes(
-            len(self.outcomes), len(model.states), self.gates.shape[1], self.covariates.shape[1]
-        )
+        shapes = array_shapes(len(self.outcomes), len(model.states), self.gates.shape[1], self.covariates.shape[1])
         self.parameters = ParameterTable(entries + dynamics_entries(model), shapes, model.fixed)
 
     def entry(self, outcome: int, column: Column) -> Entry:
@@ -58,15 +56,13 @@ class Study:
         if column.state is None:
             return Entry(name, "coefficients", (outcome, self._covariate_keys.index(column.key)))
         return Entry(
-            name,
-            "loadings",
-            (outcome, self.model.states.index(column.state), self._gate_keys.index(column.key)),
+            name, "loadings", (outcome, self.model.states.index(column.state), self._gate_keys.index(column.key))
         )
 
     def pack(self, batch: Batch) -> tuple[Design, Outcomes]:
-        arrays = batch.pack(self.steps, PADDING), batch.pack(self.gates, 0), batch.pack(self.covariates, 0)
-        outcomes = Outcomes.of([outcome.family for outcome in self.outcomes], batch.pack(self.values, np.nan))
-        return Design(*arrays, self._step_bits), outcomes  # type: ignore[call-arg]
+        pack: Any = batch.pack  # The kernels take NumPy arrays as well as JAX's.
+        design = Design(pack(self.steps, PADDING), pack(self.gates, 0), pack(self.covariates, 0), self._step_bits)
+        return design, Outcomes.of([outcome.family for outcome in self.outcomes], pack(self.values, np.nan))
 
     @functools.cached_property
     def _step_bits(self) -> int:

@@ -31,4 +31,5 @@ if (arguments[2] == "smoothing") {
     max(result$best[n * seq_len(states)])
   }))[["elapsed"]]
 }
-cat(jsonlite::toJSON(list(run = seconds, scores = as.vector(scores)), auto_unbox = TRUE, digits = NA, na = "null"), "\n")
+measured <- list(run = seconds, scores = as.vector(scores))
+writeLines(c(jsonlite::toJSON(measured, auto_unbox = TRUE, digits = NA, na = "null"), readLines("/proc/self/status")))

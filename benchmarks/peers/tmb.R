@@ -3,7 +3,9 @@ library(TMB)
 arguments <- commandArgs(TRUE)
 setwd(arguments[1])
 elapsed <- function(job) system.time(job)[["elapsed"]]
-report <- function(...) cat("\n", jsonlite::toJSON(list(...), auto_unbox = TRUE, digits = NA), "\n", sep = "")
+report <- function(...) {
+  writeLines(c("", jsonlite::toJSON(list(...), auto_unbox = TRUE, digits = NA), readLines("/proc/self/status")))
+}
 
 if (length(arguments) == 1) {
   report(run = elapsed(compile("mrss.cpp", flags = "-O3", framework = "TMBad", safebounds = FALSE)))

@@ -8,14 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hsmm_jax.components.by_state import (
-    ByState,
-    distribution,
-    each_state,
-    log,
-    numbers_by_state,
-    require_each,
-)
+from hsmm_jax.components.by_state import ByState, distribution, each_state, log, numbers_by_state, require_each
 from latent_core.cells import level_key
 from latent_core.errors import InputError
 from latent_core.panel import Panel
@@ -58,9 +51,7 @@ class Categorical(Emission):
     family = "categorical"
 
     def arrays(self, states: Sequence[str]) -> Arrays:
-        if not isinstance(self.levels, list | tuple) or len(set(map(level_key, self.levels))) != len(
-            self.levels
-        ):
+        if not isinstance(self.levels, list | tuple) or len(set(map(level_key, self.levels))) != len(self.levels):
             raise InputError("levels must be a list of names that differ by more than case and spaces")
         rows = [
             distribution(row, f"the probabilities in state '{state}'")

@@ -20,9 +20,7 @@ class Missingness:
     p: ByState = 0.0
     q: Mapping[str, ByState] = field(default_factory=dict)
 
-    def arrays(
-        self, states: Sequence[str], variables: Sequence[str]
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def arrays(self, states: Sequence[str], variables: Sequence[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         def chances(values: ByState, what: str) -> np.ndarray:
             numbers = numbers_by_state(values, states, what)
             require_each((numbers >= 0) & (numbers <= 1), states, what, "lie between 0 and 1")
@@ -30,6 +28,4 @@ class Missingness:
 
         for name in as_mapping(self.q, "q"):
             require_one_of("variable in q:", name, variables)
-        return chances(self.p, "p"), {
-            name: chances(self.q.get(name, 0.0), f"q of '{name}'") for name in variables
-        }
+        return chances(self.p, "p"), {name: chances(self.q.get(name, 0.0), f"q of '{name}'") for name in variables}

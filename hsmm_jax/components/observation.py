@@ -32,9 +32,7 @@ class Observation:
             density = family.log_density(arrays, jnp.where(unseen, 0.0, values[:, index, None]))
             q = None if self.q is None else self.q[index, :, None]
             logs += (
-                jnp.where(unseen, 0.0, density)
-                if q is None
-                else jnp.where(unseen, jnp.log(q), density + jnp.log1p(-q))
+                jnp.where(unseen, 0.0, density) if q is None else jnp.where(unseen, jnp.log(q), density + jnp.log1p(-q))
             )
             blank &= unseen
         if self.p is None or self.q is None:

@@ -33,8 +33,7 @@ class Chain:
         xp: Any = jnp if any(isinstance(pmf, Array) for pmf in sojourns) else np
         longest = tuple(len(pmf) for pmf in sojourns)
         rows = [
-            xp.pad(xp.asarray(pmf, float), (0, max(longest) - len(pmf)), constant_values=-np.inf)
-            for pmf in sojourns
+            xp.pad(xp.asarray(pmf, float), (0, max(longest) - len(pmf)), constant_values=-np.inf) for pmf in sojourns
         ]
         return cls(initial, transitions, xp.stack(rows), longest)
 
@@ -50,17 +49,13 @@ def checked(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None) -
     require_float64()
     table, states = jnp.asarray(log_emissions, float), len(chain.longest)
     if (np.shape(chain.initial), np.shape(chain.transitions)) != ((states,), (states, states)):
-        raise InputError(
-            f"the chain has {states} sojourn laws, but its initial law or transitions differ in size"
-        )
+        raise InputError(f"the chain has {states} sojourn laws, but its initial law or transitions differ in size")
     if table.ndim != 3 or table.shape[1] != states or not table.size:
         raise InputError(f"log_emissions must be [day, {states} states, subject], not {table.shape}")
     days, _, subjects = table.shape
     lengths = np.full(subjects, days) if lengths is None else lengths
     if np.shape(lengths) != (subjects,):
-        raise InputError(
-            f"lengths must have one entry for each of {subjects} subjects, not {np.shape(lengths)}"
-        )
+        raise InputError(f"lengths must have one entry for each of {subjects} subjects, not {np.shape(lengths)}")
     if not isinstance(lengths, jax.core.Tracer) and not 0 <= np.min(lengths) <= np.max(lengths) <= days:
         raise InputError(f"lengths must lie between 0 and the {days} days of log_emissions")
     return chain.normalised(), table, jnp.asarray(lengths, jnp.int32)

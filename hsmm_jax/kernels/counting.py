@@ -83,7 +83,5 @@ class Tally(NamedTuple):
         sojourns = ring.times(ring.sum([short, long]), backward.pmfs[..., None])
         transitions = ring.times(self.transitions, backward.transitions.T[..., None])
         return Counts(
-            initial,
-            ring.to_probability(transitions),
-            ring.to_probability(sojourns[:, : chain.sojourns.shape[1]]),
+            initial, ring.to_probability(transitions), ring.to_probability(sojourns[:, : chain.sojourns.shape[1]])
         )

@@ -43,9 +43,7 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
     forward, backward = Sweep(ring, chain), Sweep(ring, chain, backward=True)
     blocks, (days, states, subjects) = split_days(log_emissions, ring.block), log_emissions.shape
 
-    def step_forward(
-        carry: tuple[Front, Array], block: Block
-    ) -> tuple[tuple[Front, Array], tuple[Array, ...]]:
+    def step_forward(carry: tuple[Front, Array], block: Block) -> tuple[tuple[Front, Array], tuple[Array, ...]]:
         front, loglik = carry
         emissions, log_scale = block.emissions(ring, lengths)
         front, mass = forward.advance(front, emissions)
@@ -97,8 +95,7 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
         counts = first.tally.counts(backward, chain, jnp.where(lengths > 0, first.beginning, 0.0))
         certified &= jnp.isfinite(counts.sojourns.sum((0, 1)) + counts.transitions.sum((0, 1)))
     probabilities, counts = jax.tree.map(
-        lambda values: jnp.where(jnp.isfinite(loglik), values, jnp.nan),
-        (join_days(probabilities, days), counts),
+        lambda values: jnp.where(jnp.isfinite(loglik), values, jnp.nan), (join_days(probabilities, days), counts)
     )
     return Smoothed(loglik, probabilities, counts, certified)
 

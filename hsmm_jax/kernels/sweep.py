@@ -106,12 +106,15 @@ class Sweep:
         return Front(queue, entering, total), days
 
 
+_Within = tuple[Array, Array, Array]  # opened, decay and entering, between two days of a block
+
+
 @functools.cache
-def _day_loop(ring: Semiring) -> Callable[..., tuple[tuple[Array, Array, Array], Days]]:
+def _day_loop(ring: Semiring) -> Callable[..., tuple[_Within, Days]]:
     def loop(
         transitions: Array, within: Array, emissions: Array, due: Array, decay: Array, entering: Array
-    ) -> tuple[tuple[Array, Array, Array], Days]:
-        def step(carry: tuple[Array, ...], row: tuple[Array, ...]) -> tuple[tuple[Array, ...], Days]:
+    ) -> tuple[_Within, Days]:
+        def step(carry: _Within, row: tuple) -> tuple[_Within, Days]:
             opened, decay, entering = carry
             is_today, pmfs, emission, due = row
             opened = ring.times(jnp.where(is_today[:, None, None], entering, opened), emission)

@@ -68,9 +68,7 @@ def _best_path(chain: Chain, survivors: Array, scores: Array, lengths: Array) ->
         return front, (best.entering, best.leaving, shift)
 
     _, (entering, leaving, shifts) = scan_blocks(step, sweep.start(subjects), blocks, lengths)
-    final = _final_scores(
-        survivors[:, :days], scores, join_days(shifts, days), join_days(entering, days), lengths
-    )
+    final = _final_scores(survivors[:, :days], scores, join_days(shifts, days), join_days(entering, days), lengths)
     score = jnp.where(lengths > 0, final.max(0) + shifts.sum((0, 1)), 0.0)
 
     weights = jnp.stack([chain.sojourns, survivors])
@@ -117,11 +115,8 @@ def _walk_back(
         (day, scores), entering, leaving, shift = row
         arriving = leaving + transitions[:, walk.state]
         before, best = jnp.zeros_like(walk.state), arriving[0]
-        for state in range(1, len(arriving)):
-            before, best = (
-                jnp.where(arriving[state] > best, state, before),
-                BEST_PATH.sum([arriving[state], best]),
-            )
+        for other in range(1, len(arriving)):
+            before, best = jnp.where(arriving[other] > best, other, before), BEST_PATH.sum([arriving[other], best])
 
         state = jnp.where(walk.complete, before, walk.state)
         target = jnp.where(walk.complete, leaving[state, subject], walk.target)

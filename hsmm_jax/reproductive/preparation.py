@@ -29,9 +29,7 @@ def _to_fahrenheit(panel: Panel, columns: dict[str, np.ndarray]) -> None:
     panel.refuse_where(
         centred & (np.bincount(panel.codes, absolute) > 0)[panel.codes],
         "temp",
-        lambda row: (
-            f"{temp[row]:g} stands among readings that are not centred; leave a skipped reading empty"
-        ),
+        lambda row: f"{temp[row]:g} stands among readings that are not centred; leave a skipped reading empty",
     )
     columns["temp"] = np.where(celsius, temp * 1.8 + 32, temp)
 
@@ -40,9 +38,7 @@ def _centre_and_fill(logs: Logs) -> None:
     columns = dict(zip(logs.variables, logs.values.T, strict=True))
     if "temp" in columns and (absolute := columns["temp"] > CENTRED[1]).any():
         readings = pd.Series(columns["temp"][absolute])
-        medians = readings.groupby(np.repeat(np.arange(len(logs.lengths)), logs.lengths)[absolute]).transform(
-            "median"
-        )
+        medians = readings.groupby(np.repeat(np.arange(len(logs.lengths)), logs.lengths)[absolute]).transform("median")
         columns["temp"][absolute] = (readings - medians).clip(-LARGEST_SHIFT, LARGEST_SHIFT)
     if "bleeding" in columns:  # Someone who logs anything would have logged bleeding too.
         logged = np.logical_or.reduce([~np.isnan(column) for column in columns.values()])

@@ -18,6 +18,7 @@ _FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"log": np.log, "sqr
 _NAME = r"`?(?P<column>(?<=`)[^`]+|[^\W\d][\w.]*)`?"
 _CALL = re.compile(rf"(?P<function>C|{'|'.join(_FUNCTIONS)})\({_NAME}\)")
 _POWER = re.compile(rf"I\({_NAME} *(\*\*|\^) *(?P<power>\d)\)")
+_Part = tuple[str, np.ndarray | float]  # a label, and its values
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,7 @@ def parse_formula(text: object, states: Sequence[str]) -> tuple[Term, ...]:
         raise InputError(f"the formula '{text}' must be a right-hand side only, with no '~' or '|'")
     terms = []
     for term in formula:
-        factors = tuple(
-            _factor(part.expr, part.eval_method.value) for part in term.factors if part.expr != "1"
-        )
+        factors = tuple(_factor(part.expr, part.eval_method.value) for part in term.factors if part.expr != "1")
         loaded = [factor for factor in factors if factor.column in states]
         if len(loaded) > 1 or any(factor.label != factor.column for factor in loaded):
             raise InputError(
@@ -95,7 +94,8 @@ class ColumnMaker:
         spanned: set[frozenset[Factor]] = set()
         by_term = {}
         for term in sorted(terms, key=lambda term: len(term.factors)):
-            whole, options = frozenset(term.factors), []
+            whole = frozenset(term.factors)
+            options: list[list[_Part]] = []
             for factor in term.factors:
                 if factor.column == term.state:
                     options.append([(factor.label, 1.0)])
@@ -108,24 +108,20 @@ class ColumnMaker:
             by_term[term] = [self._product(term, parts) for parts in itertools.product(*options)]
         return [column for term in terms for column in by_term[term]]
 
-    def _product(self, term: Term, parts: Sequence[tuple[str, np.ndarray | float]]) -> Column:
+    def _product(self, term: Term, parts: Sequence[_Part]) -> Column:
         labels, values = [label for label, _ in parts], np.ones(len(self._panel))
         for _, part in parts:
             values = values * part
         key = frozenset(label for label in labels if label != term.state)
         return Column(":".join(labels) or INTERCEPT, term.state, key, values)
 
-    def _options(
-        self, factor: Factor, needed: np.ndarray, skip_first: bool
-    ) -> list[tuple[str, np.ndarray | float]]:
+    def _options(self, factor: Factor, needed: np.ndarray, skip_first: bool) -> list[_Part]:
         if factor not in self._values:
             self._values[factor] = self._evaluate(factor)
         values = self._values[factor]
         missing = np.isnan(values)
         self._panel.refuse_where(
-            missing & needed,
-            factor.column,
-            lambda row: "the value is missing, and an outcome of this row needs it",
+            missing & needed, factor.column, lambda row: "the value is missing, and an outcome of this row needs it"
         )
         if factor.label not in self.levels:
             return [(factor.label, np.where(missing, 0.0, values))]

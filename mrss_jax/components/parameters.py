@@ -90,10 +90,7 @@ class ParameterTable:
         self._places = np.array([places[entry.array][entry.index] for entry in self.entries])
         # A covariance stands in two places.
         self._mirrors = np.array(
-            [
-                places[entry.array][entry.index[:: -1 if entry.array == "noise" else 1]]
-                for entry in self.entries
-            ]
+            [places[entry.array][entry.index[:: -1 if entry.array == "noise" else 1]] for entry in self.entries]
         )
 
     def to_flat(self, values: np.ndarray) -> np.ndarray:
@@ -106,9 +103,7 @@ class ParameterTable:
 
     def scores(self, flat_scores: np.ndarray) -> np.ndarray:
         """Slopes in the named parameters, from slopes in every array entry."""
-        return (
-            flat_scores[self._places] + flat_scores[self._mirrors] * (self._mirrors != self._places)[:, None]
-        )
+        return flat_scores[self._places] + flat_scores[self._mirrors] * (self._mirrors != self._places)[:, None]
 
     def is_valid(self, values: np.ndarray) -> bool:
         """Whether the noise is a covariance matrix."""

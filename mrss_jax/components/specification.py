@@ -67,9 +67,7 @@ class Specification:
             with naming(f"outcome '{name}'"):
                 require_one_of("family", family, FAMILIES)
                 terms = parse_formula(formula, self.states)
-                if name in self.states or any(
-                    factor.column == name for term in terms for factor in term.factors
-                ):
+                if name in self.states or any(factor.column == name for term in terms for factor in term.factors):
                     raise InputError("an outcome cannot be a state, or stand in its own formula")
                 return Outcome(name, FAMILIES[family], terms)
 

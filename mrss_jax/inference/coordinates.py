@@ -41,9 +41,7 @@ class Coordinates:
         """Every named parameter's value; the fixed ones are never touched."""
         values, moves = self._start.copy(), self._basis @ position
         values[self._free] += np.where(self._is_variance, 0.0, moves)
-        values[self._free[self._is_variance]] *= (
-            np.sinh(self.variance_roots(position)[self._is_variance]) ** 2
-        )
+        values[self._free[self._is_variance]] *= np.sinh(self.variance_roots(position)[self._is_variance]) ** 2
         return values
 
     def jacobian(self, position: np.ndarray) -> np.ndarray:
@@ -60,9 +58,7 @@ class Coordinates:
         return np.linalg.norm(self._basis @ directions, axis=1) > 0.1 * np.linalg.norm(self._basis, axis=1)
 
 
-def _outcome_basis(
-    study: Study, start: Start, outcome: int, free: dict[str, int]
-) -> tuple[list[str], np.ndarray]:
+def _outcome_basis(study: Study, start: Start, outcome: int, free: dict[str, int]) -> tuple[list[str], np.ndarray]:
     """An outcome's free coefficients and loadings, and moves of them that each change its signal by one sd."""
     seen = ~np.isnan(study.values[:, outcome])
     named = [(study.entry(outcome, column).name, column) for column in study.columns[outcome]]
@@ -73,21 +69,12 @@ def _outcome_basis(
         return [], np.eye(0)
 
     # Second moments of the regressors, with each state varying independently about its mean.
-    states = np.array(
-        [study.model.states.index(column.state) if column.state else -1 for column in columns.values()]
-    )
+    states = np.array([study.model.states.index(column.state) if column.state else -1 for column in columns.values()])
     mean, sd = np.append(start.state_mean, 1)[states], np.append(start.state_sd, 0)[states]
     design = np.array([column.values[seen] for column in columns.values()])
-    moments = (
-        design
-        @ design.T
-        / seen.sum()
-        * (np.outer(mean, mean) + np.outer(sd, sd) * (states == states[:, None]))
-    )
+    moments = design @ design.T / seen.sum() * (np.outer(mean, mean) + np.outer(sd, sd) * (states == states[:, None]))
     norms = np.sqrt(np.diag(moments))
-    spreads, axes = np.linalg.eigh(
-        moments / np.outer(norms, norms) if norms.all() else np.diag(norms > 0) * 1.0
-    )
+    spreads, axes = np.linalg.eigh(moments / np.outer(norms, norms) if norms.all() else np.diag(norms > 0) * 1.0)
     if spreads[0] < 1e-13:
         names = [name for name, weight in zip(columns, axes[:, 0], strict=True) if abs(weight) > 1e-6]
         problem = "its column is always 0" if len(names) == 1 else "their columns are collinear"

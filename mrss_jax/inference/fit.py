@@ -36,16 +36,9 @@ def estimate(
 ) -> Estimates:
     likelihood, table = Likelihood(study), study.parameters
     if table.free.any():
-        values, covariance, optimum, message = _optimise(
-            study, likelihood, method, start, draws, seed, most_iterations
-        )
+        values, covariance, optimum, message = _optimise(study, likelihood, method, start, draws, seed, most_iterations)
         result = Estimates(
-            values,
-            covariance,
-            optimum.point.value,
-            optimum.status == "converged",
-            message,
-            optimum.iterations,
+            values, covariance, optimum.point.value, optimum.status == "converged", message, optimum.iterations
         )
     else:
         values = table.values(start)
@@ -92,14 +85,10 @@ def _optimise(
     table, start = study.parameters, starting_values(study)
     start = replace(start, values=table.values(given, start.values))
     if (stuck := table.free & table.is_variance & (start.values == 0)).any():
-        raise InputError(
-            f"{table.names[stuck.argmax()]} cannot start at 0; give it a positive start, or fix it"
-        )
+        raise InputError(f"{table.names[stuck.argmax()]} cannot start at 0; give it a positive start, or fix it")
     coordinates = Coordinates(study, start)
 
-    def objective(
-        evaluate: Callable[[np.ndarray], Evaluation], position: np.ndarray, where: str = ""
-    ) -> Point:
+    def objective(evaluate: Callable[[np.ndarray], Evaluation], position: np.ndarray, where: str = "") -> Point:
         values = coordinates.values(position)
         if not table.is_valid(values):
             return Point(position, np.nan, np.empty(0))
@@ -110,20 +99,14 @@ def _optimise(
             likelihood.require_finite(by_subject, where)
         value = float(by_subject.sum())
         return Point(
-            position,
-            value if np.isfinite(value) else np.nan,
-            coordinates.jacobian(position).T @ scores[table.free],
+            position, value if np.isfinite(value) else np.nan, coordinates.jacobian(position).T @ scores[table.free]
         )
 
     with np.errstate(all="ignore"):  # Trial steps may overflow; they are then rejected.
         laplace = partial(objective, likelihood.laplace)
-        optimum = maximise(
-            laplace, laplace(np.zeros(len(coordinates)), "at the starting values"), most_iterations
-        )
+        optimum = maximise(laplace, laplace(np.zeros(len(coordinates)), "at the starting values"), most_iterations)
         if method == "sampled" and optimum.status == "converged":
-            sampled = partial(
-                objective, partial(likelihood.sampled, draws=draws, seed=seed, with_scores=True)
-            )
+            sampled = partial(objective, partial(likelihood.sampled, draws=draws, seed=seed, with_scores=True))
             first = sampled(optimum.point.position, "by sampling")
             refined = maximise(sampled, first, most_iterations - optimum.iterations, optimum.information)
             optimum = replace(refined, iterations=optimum.iterations + refined.iterations)

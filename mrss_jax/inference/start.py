@@ -64,9 +64,7 @@ def starting_values(study: Study) -> Start:
             gate_effects[index].get(column.name, 0.0) / loading,
             np.sqrt(variance) / abs(loading * gate),
         )
-        stand_ins[state] = (
-            mean[state] + share * np.nan_to_num(residuals[index]) * column.values / gate**2 / loading
-        )
+        stand_ins[state] = mean[state] + share * np.nan_to_num(residuals[index]) * column.values / gate**2 / loading
         _fill(arrays.noise, (state, state), sd[state] ** 2 * renewal)
 
     for state in range(states):
@@ -80,11 +78,7 @@ def starting_values(study: Study) -> Start:
         # An outcome's own residuals would explain it perfectly.
         own = [state for state, anchor in anchors.items() if anchor[0] == index]
         paths = dict(
-            zip(
-                study.model.states,
-                [mean[k] if k in own else stand_ins[k] for k in range(states)],
-                strict=True,
-            )
+            zip(study.model.states, [mean[k] if k in own else stand_ins[k] for k in range(states)], strict=True)
         )
         regressors = [column.values * paths.get(column.state or "", 1.0) for column in study.columns[index]]
         entries = [study.entry(index, column) for column in study.columns[index]]
@@ -113,13 +107,10 @@ def _choose_anchors(study: Study, arrays: Any) -> dict[int, tuple[int, Column]]:
     """For each state that has one: its anchor's position, and the loading's column."""
     anchors: dict[int, tuple[int, Column]] = {}
     for state, name in enumerate(study.model.states):
-        ranked = []
+        ranked: list[tuple[tuple, tuple[int, Column]]] = []
         for index, columns in enumerate(study.columns):
             for column in columns:
-                if (
-                    column.state == name
-                    and (loading := arrays.loadings[study.entry(index, column).index]) != 0
-                ):
+                if column.state == name and (loading := arrays.loadings[study.entry(index, column).index]) != 0:
                     is_taken = any(anchor[0] == index for anchor in anchors.values())
                     is_coarse = not study.outcomes[index].family.is_gaussian
                     ranked.append(((np.isnan(loading), is_taken, is_coarse, len(ranked)), (index, column)))
@@ -128,20 +119,13 @@ def _choose_anchors(study: Study, arrays: Any) -> dict[int, tuple[int, Column]]:
     return anchors
 
 
-def _residuals(
-    study: Study, arrays: Any, index: int, has_mean: np.ndarray
-) -> tuple[np.ndarray, dict[str, float]]:
+def _residuals(study: Study, arrays: Any, index: int, has_mean: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
     """What an outcome's covariates and the states' means leave unexplained, and each gate's mean effect."""
     moving = [state for state, moves in zip(study.model.states, has_mean, strict=True) if moves]
     columns = [column for column in study.columns[index] if column.state is None or column.state in moving]
-    known = [
-        np.nan if column.state else arrays.coefficients[study.entry(index, column).index]
-        for column in columns
-    ]
+    known = [np.nan if column.state else arrays.coefficients[study.entry(index, column).index] for column in columns]
     regressors = [column.values for column in columns]
-    estimates, residuals = _regress(
-        study.outcomes[index].family, study.values[:, index], regressors, np.array(known)
-    )
+    estimates, residuals = _regress(study.outcomes[index].family, study.values[:, index], regressors, np.array(known))
     return residuals, {column.name: estimate for column, estimate in zip(columns, estimates, strict=True)}
 
 
@@ -175,10 +159,7 @@ def _regress(
     signals, estimates = family.guess(observed), known.copy()
     for _ in range(1 if family.is_gaussian else 4):
         mean, slope = family.moments(signals)
-        working, weighted = (
-            signals + (observed - mean) / slope,
-            design * (slope / (1 + _OVERDISPERSION * slope)),
-        )
+        working, weighted = (signals + (observed - mean) / slope, design * (slope / (1 + _OVERDISPERSION * slope)))
         solution = np.linalg.lstsq(weighted @ design.T, weighted @ (working - offset), rcond=1e-12)[0]
         signals = offset + solution @ design
         if not family.is_gaussian:

@@ -50,9 +50,7 @@ def sampled_likelihood(
 ) -> SampledLikelihood:
     """`key` is one random key, or one per subject. With it held fixed, the estimate is differentiable."""
     if draws < 4 or draws % 2:
-        raise InputError(
-            f"draws come in antithetic pairs, so they must be an even number of at least 4, not {draws}"
-        )
+        raise InputError(f"draws come in antithetic pairs, so they must be an even number of at least 4, not {draws}")
     signals = differentiable_mode(system, outcomes, start)
     approximation = Approximation.at(system, outcomes, signals)
     laplace, (readings, log_density, _) = approximation.log_likelihood(outcomes), approximation.local
@@ -93,13 +91,7 @@ def sampled_likelihood(
 
 
 def _scan_departures(
-    key: Array,
-    system: System,
-    filtered: Filtered,
-    draws: int,
-    visit: Callable[..., Any],
-    start: Any,
-    rows: Any,
+    key: Array, system: System, filtered: Filtered, draws: int, visit: Callable[..., Any], start: Any, rows: Any
 ) -> Any:
     """`lax.scan` of `visit(carry, departure, row)` from the last row, with departures as [subject, state, draw]."""
     length, states, subjects = filtered.mean.shape
@@ -109,17 +101,15 @@ def _scan_departures(
     def step(carry: tuple[Array, Any], inputs: tuple[Any, ...]) -> tuple[tuple[Array, Any], Any]:
         (departure, visited), (index, gain, factor, row) = carry, inputs
         # Single precision is far finer than the Monte Carlo error, and much quicker to draw.
-        normals = jax.vmap(
-            lambda own: jax.random.normal(jax.random.fold_in(own, index), (states, draws), "float32")
-        )(keys)
+        normals = jax.vmap(lambda own: jax.random.normal(jax.random.fold_in(own, index), (states, draws), "float32"))(
+            keys
+        )
         departure = apply(gain, departure) + apply(factor, normals.astype(float))
         visited, output = visit(visited, departure, row)
         return (departure, visited), output
 
     inputs = jnp.arange(length), *map(_draws_last, _backward_laws(system, filtered)), rows
-    (_, visited), outputs = lax.scan(
-        step, (jnp.zeros((subjects, states, draws)), start), inputs, reverse=True
-    )
+    (_, visited), outputs = lax.scan(step, (jnp.zeros((subjects, states, draws)), start), inputs, reverse=True)
     return visited, outputs
 
 
@@ -138,9 +128,7 @@ def _backward_laws(system: System, filtered: Filtered) -> tuple[Array, Array]:
     own, states = filtered.covariance, filtered.mean.shape[1]
     cross = product(transition, own)
     following = product(cross, flip(transition)) + noise
-    joint = jnp.concatenate(
-        [jnp.concatenate([following, cross], 2), jnp.concatenate([flip(cross), own], 2)], 1
-    )
+    joint = jnp.concatenate([jnp.concatenate([following, cross], 2), jnp.concatenate([flip(cross), own], 2)], 1)
 
     def condition(carry: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
         rest, unexplained = carry

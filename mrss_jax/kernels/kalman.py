@@ -73,9 +73,7 @@ def kalman_filter(system: System, readings: Readings) -> Filtered:
         state = mean + reach * surprise, covariance - precision * outer(reach, reach)
         return state, Updates(forecast, spread, reach, precision, surprise)
 
-    def step(
-        state: tuple[Array, Array], row: tuple[System, Readings]
-    ) -> tuple[tuple[Array, Array], Filtered]:
+    def step(state: tuple[Array, Array], row: tuple[System, Readings]) -> tuple[tuple[Array, Array], Filtered]:
         (mean, covariance), (now, readings) = state, row
         mean, covariance = apply(now.transition, mean) + now.drift, sandwich(now.transition, covariance)
         # Rounding leaves an asymmetry that no reading removes, and that growing states would amplify.
@@ -83,9 +81,7 @@ def kalman_filter(system: System, readings: Readings) -> Filtered:
         state, updates = lax.scan(read, (mean, covariance), (now.loadings, readings))
         return state, Filtered(*state, updates)
 
-    return lax.scan(
-        step, (jnp.zeros_like(system.drift[0]), jnp.zeros_like(system.noise[0])), (system, readings)
-    )[1]
+    return lax.scan(step, (jnp.zeros_like(system.drift[0]), jnp.zeros_like(system.noise[0])), (system, readings))[1]
 
 
 def log_evidence(readings: Readings, updates: Updates) -> Array:
@@ -97,7 +93,7 @@ def log_evidence(readings: Readings, updates: Updates) -> Array:
 
 @single_kernel
 def smooth_means(system: System, filtered: Filtered) -> Means:
-    def unread(pull: Array, cell: tuple[Array, Updates]) -> tuple[Array, tuple[Array, Array]]:
+    def unread(pull: Array, cell: tuple[Array, Updates]) -> tuple[Array, tuple[Array, ...]]:
         loading, update = cell
         later = dot(update.reach, pull)
         residual = update.surprise - update.precision * later
@@ -106,8 +102,8 @@ def smooth_means(system: System, filtered: Filtered) -> Means:
     def step(pull: Array, row: tuple[System, Filtered]) -> tuple[Array, Means]:
         now, filtered = row
         state = filtered.mean + apply(filtered.covariance, pull)
-        pull, (signals, residuals) = lax.scan(unread, pull, (now.loadings, filtered.updates), reverse=True)
-        return apply(flip(now.transition), pull), Means(state, signals, residuals, pull)
+        pull, cells = lax.scan(unread, pull, (now.loadings, filtered.updates), reverse=True)
+        return apply(flip(now.transition), pull), Means._make((state, *cells, pull))
 
     return lax.scan(step, jnp.zeros_like(filtered.mean[0]), (system, filtered), reverse=True)[1]
 
@@ -123,10 +119,7 @@ def smooth_covariances(system: System, filtered: Filtered) -> Covariances:
         residual = precision + precision**2 * later
         leverage = precision * (reach - apply(covariance, pulled))
         half = loading * (residual / 2) - precision * pulled
-        carry = (
-            pulls + (outer(loading, half) + outer(half, loading)),
-            covariance + precision * outer(reach, reach),
-        )
+        carry = (pulls + (outer(loading, half) + outer(half, loading)), covariance + precision * outer(reach, reach))
         return carry, (kept * (spread - kept * later), residual, leverage)
 
     def step(pulls: Array, row: tuple[System, Filtered]) -> tuple[Array, Covariances]:
@@ -134,6 +127,6 @@ def smooth_covariances(system: System, filtered: Filtered) -> Covariances:
         state = covariance - sandwich(covariance, pulls)
         (pulls, _), cells = lax.scan(unread, (pulls, covariance), (now.loadings, updates), reverse=True)
         earlier = product(flip(now.transition), product(pulls, now.transition))
-        return (earlier + flip(earlier)) / 2, Covariances(state, *cells, pulls)
+        return (earlier + flip(earlier)) / 2, Covariances._make((state, *cells, pulls))
 
     return lax.scan(step, jnp.zeros_like(filtered.covariance[0]), (system, filtered), reverse=True)[1]

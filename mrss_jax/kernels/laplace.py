@@ -54,9 +54,7 @@ class Approximation(NamedTuple):
         return terms.sum((0, 1)) + outcomes.constant
 
 
-def find_mode(
-    system: System, outcomes: Outcomes, start: Array | None = None, tolerance: float = TOLERANCE
-) -> Array:
+def find_mode(system: System, outcomes: Outcomes, start: Array | None = None, tolerance: float = TOLERANCE) -> Array:
     """The signals at the mode, by damped Newton steps; NaN for a subject whose search fails.
 
     Along a step, no curvature grows by more than exp(rise). Shortening the step to log(1 + rise) / rise
@@ -73,19 +71,13 @@ def find_mode(
         local, _, means = Approximation.at(system, outcomes, signals)
         move = jnp.where(approximated, means.signals - local.readings.centre, 0.0)
         rise = (move * local.growth).max((0, 1))
-        return (
-            signals + move * jnp.where(rise > 1, jnp.log1p(rise) / rise, 1.0),
-            abs(move).max((0, 1)),
-            count + 1,
-        )
+        return (signals + move * jnp.where(rise > 1, jnp.log1p(rise) / rise, 1.0), abs(move).max((0, 1)), count + 1)
 
     def unfinished(carry: tuple[Array, Array, Array]) -> Array:
         return (carry[1] > tolerance).any() & (carry[2] < MOST_STEPS)
 
     start = guess if start is None else jnp.where(jnp.isfinite(start), start, guess)
-    signals, size, _ = lax.while_loop(
-        unfinished, step, (start, jnp.full(start.shape[-1], jnp.inf), jnp.array(0))
-    )
+    signals, size, _ = lax.while_loop(unfinished, step, (start, jnp.full(start.shape[-1], jnp.inf), jnp.array(0)))
     return jnp.where(size <= tolerance, signals, jnp.nan)
 
 
@@ -94,9 +86,7 @@ def laplace_posterior(system: System, outcomes: Outcomes, start: Array | None = 
     approximation = Approximation.at(system, outcomes, differentiable_mode(system, outcomes, start))
     _, filtered, means = approximation
     covariance = smooth_covariances(system, filtered).states
-    return Posterior(
-        approximation.log_likelihood(outcomes), means.states, covariance, means.signals + system.offsets
-    )
+    return Posterior(approximation.log_likelihood(outcomes), means.states, covariance, means.signals + system.offsets)
 
 
 def differentiable_mode(system: System, outcomes: Outcomes, start: Array | None = None) -> Array:
@@ -115,15 +105,10 @@ def _likelihood(system: System, outcomes: Outcomes, start: Array | None) -> Arra
 
 @_likelihood.defjvp
 @jax.jit
-def _(
-    inputs: tuple[System, Outcomes, Array | None], tangents: tuple[System, Outcomes, Array]
-) -> tuple[Array, Array]:
+def _(inputs: tuple[System, Outcomes, Array | None], tangents: tuple[System, Outcomes, Array]) -> tuple[Array, Array]:
     system, outcomes, start = inputs
     loglik, score, _ = likelihood_and_score(system, outcomes, differentiable_mode(system, outcomes, start))
-    terms = [
-        (slope * change).reshape(-1, len(loglik)).sum(0)
-        for slope, change in zip(score, tangents[0], strict=True)
-    ]
+    terms = [(slope * change).reshape(-1, len(loglik)).sum(0) for slope, change in zip(score, tangents[0], strict=True)]
     return loglik, jnp.stack(terms).sum(0)
 
 
@@ -149,9 +134,7 @@ def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> 
         shift = jax.tree.map(jnp.zeros_like, means)
     else:
         pushed = Readings(jnp.zeros_like(push), push, readings.weight, readings.variance)
-        shift = smooth_means(
-            system, kalman_filter(system._replace(drift=jnp.zeros_like(system.drift)), pushed)
-        )
+        shift = smooth_means(system, kalman_filter(system._replace(drift=jnp.zeros_like(system.drift)), pushed))
     pulls, residuals = means.pulls + shift.pulls, means.residuals + shift.residuals
     is_gaussian = ~jnp.isnan(outcomes.values) & ~outcomes.approximated()
 
@@ -163,9 +146,7 @@ def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> 
         noise=(outer(pulls, means.pulls) + outer(means.pulls, shift.pulls) - spread.pulls) / 2,
         loadings=outer(residuals, means.states) + outer(means.residuals, shift.states) - spread.leverage,
         offsets=residuals,
-        variances=jnp.where(
-            is_gaussian, ((residuals + shift.residuals) * means.residuals - spread.residuals) / 2, 0.0
-        ),
+        variances=jnp.where(is_gaussian, ((residuals + shift.residuals) * means.residuals - spread.residuals) / 2, 0.0),
     )
     # The last term is the first-order effect of the distance that is left to the mode.
     loglik = approximation.log_likelihood(outcomes) + (push * (means.signals - readings.centre)).sum((0, 1))

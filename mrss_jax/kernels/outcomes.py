@@ -61,9 +61,7 @@ class Outcomes:
 
     def approximated(self) -> Array:
         """Which cells hold a value that is not Gaussian."""
-        return (
-            ~jnp.isnan(self.values) & np.array([not family.is_gaussian for family in self.families])[:, None]
-        )
+        return ~jnp.isnan(self.values) & np.array([not family.is_gaussian for family in self.families])[:, None]
 
     def groups(self) -> Iterator[tuple[Density, slice]]:
         start = 0

@@ -88,10 +88,10 @@ def build_system(parameters: Parameters, design: Design) -> System:
 
     gates = range(design.gates.shape[1])
     return System(
-        *moves,
-        loadings=add_up(
-            parameters.loadings[:, :, gate] * design.gates[:, gate, None, None] for gate in gates
-        ),
+        transition=moves.transition,
+        drift=moves.drift,
+        noise=moves.noise,
+        loadings=add_up(parameters.loadings[:, :, gate] * design.gates[:, gate, None, None] for gate in gates),
         offsets=(parameters.coefficients * design.covariates[:, None]).sum(2),
         variances=jnp.broadcast_to(parameters.variances, (rows, len(parameters.variances), subjects)),
     )

@@ -122,16 +122,12 @@ def test_derivatives_match_finite_differences(spread):
     direction = jax.tree.map(lambda values: rng.normal(size=values.shape), point)
 
     def central_difference(function):
-        up, down = (
-            function(jax.tree.map(lambda p, d, h=h: p + h * d, point, direction)) for h in (1e-5, -1e-5)
-        )
+        up, down = (function(jax.tree.map(lambda p, d, h=h: p + h * d, point, direction)) for h in (1e-5, -1e-5))
         return (up - down) / 2e-5
 
     value, slope = derivatives_along(point, direction, lengths)
     assert np.isfinite(value).all()
-    assert_allclose(
-        slope, central_difference(lambda at: derivatives_along(at, direction, lengths)[0]), atol=2e-6
-    )
+    assert_allclose(slope, central_difference(lambda at: derivatives_along(at, direction, lengths)[0]), atol=2e-6)
 
 
 @jax.jit
@@ -139,9 +135,7 @@ def derivatives_along(point, direction, lengths):
     """Three functions and their slopes, in reverse mode; the last slope is a second derivative."""
 
     def slope(function):
-        return lambda at: sum(
-            map(jnp.vdot, jax.tree.leaves(jax.grad(function)(at)), jax.tree.leaves(direction))
-        )
+        return lambda at: sum(map(jnp.vdot, jax.tree.leaves(jax.grad(function)(at)), jax.tree.leaves(direction)))
 
     def loglik(at):
         return kernels.log_likelihood(*at, lengths) @ jnp.array([1.0, 0.5, 2.0])
@@ -150,9 +144,7 @@ def derivatives_along(point, direction, lengths):
         return kernels.state_probabilities(*at, lengths)[:, 0].sum()
 
     first, second = jax.jvp(slope(loglik), (point,), (direction,))
-    return jnp.stack([loglik(point), occupancy(point), first]), jnp.stack(
-        [first, slope(occupancy)(point), second]
-    )
+    return jnp.stack([loglik(point), occupancy(point), first]), jnp.stack([first, slope(occupancy)(point), second])
 
 
 def test_vmap_over_chains_tables_and_lengths():
@@ -162,9 +154,7 @@ def test_vmap_over_chains_tables_and_lengths():
     logliks = jax.jit(jax.vmap(kernels.log_likelihood))(*stacked)
     scores = jax.jit(jax.vmap(kernels.viterbi))(*stacked).score
     for index, (laws, table, lengths) in enumerate(cases):
-        truths = [
-            enumerate_paths(*laws, table[:length, :, subject]) for subject, length in enumerate(lengths)
-        ]
+        truths = [enumerate_paths(*laws, table[:length, :, subject]) for subject, length in enumerate(lengths)]
         assert_allclose(logliks[index], [truth.log_likelihood for truth in truths])
         assert_allclose(scores[index], [max(truth.scores.values()) for truth in truths])
 

@@ -27,9 +27,7 @@ def log_density(families, values, signals, variances):
         "bernoulli": (special.log_expit((2 * values - 1) * signals), values - chance, chance * (1 - chance)),
         "poisson": (stats.poisson.logpmf(values, rate), values - rate, rate),
     }
-    return [
-        np.select([families == name for name in laws], [law[k] for law in laws.values()]) for k in range(3)
-    ]
+    return [np.select([families == name for name in laws], [law[k] for law in laws.values()]) for k in range(3)]
 
 
 def laplace(system, families, values):
@@ -41,18 +39,12 @@ def laplace(system, families, values):
     cells = np.tile(families, len(values))[seen], values.ravel()[seen]
 
     def terms(shocks):
-        density, slope, curvature = log_density(
-            *cells, base + design @ shocks, system.variances.ravel()[seen]
-        )
+        density, slope, curvature = log_density(*cells, base + design @ shocks, system.variances.ravel()[seen])
         hessian = np.eye(len(shocks)) + design.T * curvature @ design
         return shocks @ shocks / 2 - density.sum(), shocks - design.T @ slope, hessian
 
     shocks = optimize.minimize(
-        lambda at: terms(at)[:2],
-        np.zeros(len(mean)),
-        jac=True,
-        hess=lambda at: terms(at)[2],
-        method="trust-exact",
+        lambda at: terms(at)[:2], np.zeros(len(mean)), jac=True, hess=lambda at: terms(at)[2], method="trust-exact"
     ).x
     for _ in range(2):
         shocks -= np.linalg.solve(terms(shocks)[2], terms(shocks)[1])

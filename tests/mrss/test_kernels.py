@@ -49,9 +49,7 @@ def random_case(seed, families, rank=3, rows=7, states=3, subjects=3):
     lengths = np.array([rows, *rng.integers(1, rows + 1, subjects - 1)])
     present = np.arange(rows)[:, None] < lengths
     steps = np.where(present, rng.choice([0, 1, 1, 2, 7], (rows, subjects)), PADDING)
-    design = Design(
-        steps, rng.integers(0, 2, (rows, 2, subjects)) * 1.0, rng.normal(size=(rows, 2, subjects)), 3
-    )
+    design = Design(steps, rng.integers(0, 2, (rows, 2, subjects)) * 1.0, rng.normal(size=(rows, 2, subjects)), 3)
     draw = {
         "gaussian": rng.standard_normal,
         "bernoulli": lambda n: rng.random(n) < 0.5,
@@ -59,12 +57,7 @@ def random_case(seed, families, rank=3, rows=7, states=3, subjects=3):
     }
     values = np.stack([draw[name]((rows, subjects)) for name in families], 1) * 1.0
     values[(rng.random(values.shape) < 0.2) | ~present[:, None]] = np.nan
-    return (
-        jax.tree.map(lambda part: part[..., None], parameters),
-        design,
-        outcomes_of(families, values),
-        lengths,
-    )
+    return (jax.tree.map(lambda part: part[..., None], parameters), design, outcomes_of(families, values), lengths)
 
 
 def one_subject(tree, subject, length):
@@ -74,9 +67,7 @@ def one_subject(tree, subject, length):
 def model_s(families, values, loading=1.0):
     """One time point, and one N(0, 1) state on which every outcome loads."""
     cells, one = (1, len(families), 1), np.ones((1, 1, 1, 1))
-    system = System(
-        0 * one, 0 * one[0], one, np.full(cells, loading)[..., None], np.zeros(cells), np.ones(cells)
-    )
+    system = System(0 * one, 0 * one[0], one, np.full(cells, loading)[..., None], np.zeros(cells), np.ones(cells))
     return system, outcomes_of(families, np.reshape(values, cells))
 
 
@@ -103,10 +94,7 @@ def test_filter_smoother_and_gaps_match_statsmodels():
     shared, own = jax.tree.map(lambda part: part[..., 0], (parameters, system))
     times = steps[:, 0].cumsum()
     values, loadings = np.full((times[-1] + 1, 3), np.nan), np.zeros((3, 3, times[-1] + 1))
-    values[times], loadings[..., times] = (
-        outcomes.values[..., 0] - own.offsets,
-        np.moveaxis(own.loadings, 0, -1),
-    )
+    values[times], loadings[..., times] = (outcomes.values[..., 0] - own.offsets, np.moveaxis(own.loadings, 0, -1))
 
     peer = KalmanSmoother(3, 3)
     peer.bind(values)
@@ -129,19 +117,13 @@ def test_filter_smoother_and_gaps_match_statsmodels():
 
 def test_no_observation_noise_across_a_gap():
     one = np.ones((1, 1, 1))
-    parameters = Parameters(
-        one[None], 0 * one, 0 * one[0], 0.5 * one, 0 * one[0], 0.75 * one, 0 * one[0], one
-    )
+    parameters = Parameters(one[None], 0 * one, 0 * one[0], 0.5 * one, 0 * one[0], 0.75 * one, 0 * one[0], one)
     design = Design(np.array([[0], [3]]), np.ones((2, 1, 1)), np.ones((2, 1, 1)), 2)
     outcomes = outcomes_of(["gaussian"], np.ones((2, 1, 1)))
-    assert_allclose(
-        kernels.laplace_likelihood(build_system(parameters, design), outcomes), -2.718892, atol=1e-6
-    )
+    assert_allclose(kernels.laplace_likelihood(build_system(parameters, design), outcomes), -2.718892, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("count", "mode", "loglik"), [(3, 0.792060, -2.520014), (1000, 6.900831, -31.658470)]
-)
+@pytest.mark.parametrize(("count", "mode", "loglik"), [(3, 0.792060, -2.520014), (1000, 6.900831, -31.658470)])
 @pytest.mark.parametrize("start", [0.0, -30.0, 30.0])
 def test_the_mode_is_found_from_far_away(count, mode, loglik, start):
     posterior = posterior_of(*model_s(["poisson"], [count]), np.full((1, 1, 1), start))
@@ -160,8 +142,7 @@ def test_a_failed_search_is_nan():
 def random_direction(parameters, rng):
     direction = jax.tree.map(lambda part: rng.normal(size=part.shape), parameters)
     symmetric = {
-        name: (part := getattr(direction, name)) + part.swapaxes(0, 1)
-        for name in ("noise", "initial_variance")
+        name: (part := getattr(direction, name)) + part.swapaxes(0, 1) for name in ("noise", "initial_variance")
     }
     return direction._replace(**symmetric)
 
@@ -185,21 +166,15 @@ def test_laplace_gradient_and_hessian_match_finite_differences(families):
 
     @jax.jit
     def total(parameters):
-        return kernels.laplace_likelihood(build_system(parameters, design), outcomes) @ jnp.array(
-            [1.0, 0.5, 2.0]
-        )
+        return kernels.laplace_likelihood(build_system(parameters, design), outcomes) @ jnp.array([1.0, 0.5, 2.0])
 
     gradient, direction = jax.jit(jax.grad(total)), random_direction(parameters, rng)
     for name in Parameters._fields:
         only = jax.tree.map(np.zeros_like, direction)._replace(**{name: getattr(direction, name)})
-        assert_allclose(
-            along(gradient(parameters), only), central_difference(total, parameters, only), rtol=1e-6
-        )
+        assert_allclose(along(gradient(parameters), only), central_difference(total, parameters, only), rtol=1e-6)
     second = along(jax.jvp(gradient, (parameters,), (direction,))[1], direction)
     assert_allclose(
-        second,
-        central_difference(lambda at: along(gradient(at), direction), parameters, direction),
-        rtol=1e-6,
+        second, central_difference(lambda at: along(gradient(at), direction), parameters, direction), rtol=1e-6
     )
 
 
@@ -213,9 +188,7 @@ def test_sampled_gradient_matches_finite_differences():
 
     direction = random_direction(parameters, np.random.default_rng(0))
     assert_allclose(
-        along(jax.grad(total)(parameters), direction),
-        central_difference(total, parameters, direction),
-        rtol=1e-6,
+        along(jax.grad(total)(parameters), direction), central_difference(total, parameters, direction), rtol=1e-6
     )
 
 
@@ -233,9 +206,7 @@ def test_vmap_over_parameter_sets():
 def test_the_simulation_smoother_has_the_joint_posterior(rank):
     parameters, design, outcomes, _ = random_case(7, GAUSSIAN, rank)
     system, count = system_of(parameters, design), 40_000
-    draws = np.asarray(kernels.sample_states(jax.random.key(1), system, outcomes, count))[..., 0].reshape(
-        count, -1
-    )
+    draws = np.asarray(kernels.sample_states(jax.random.key(1), system, outcomes, count))[..., 0].reshape(count, -1)
     own, values = one_subject((system, outcomes.values), 0, 7)
     _, mode, covariance = dense.laplace(own, GAUSSIAN, values)
     sd = np.sqrt(np.diag(covariance))
@@ -254,11 +225,7 @@ def test_the_simulation_smoother_has_the_joint_posterior(rank):
 def test_sampling_removes_the_laplace_error(families, values, exact):
     case = model_s(families, values)
     sampled = kernels.sampled_likelihood(jax.random.key(0), *case, 2_000_000)
-    assert (
-        abs(sampled.log_likelihood - exact)
-        < 4 * sampled.error
-        < abs(kernels.laplace_likelihood(*case) - exact)
-    )
+    assert abs(sampled.log_likelihood - exact) < 4 * sampled.error < abs(kernels.laplace_likelihood(*case) - exact)
 
 
 def test_sampled_likelihood_and_its_error_match_quadrature_over_three_times():
@@ -279,9 +246,7 @@ def test_sampled_likelihood_and_its_error_match_quadrature_over_three_times():
     sampled = kernels.sampled_likelihood(jax.random.key(2), build_system(parameters, design), outcomes, 2000)
 
     nodes, weights = special.roots_hermitenorm(60)
-    grid = np.stack(np.meshgrid(nodes, nodes, nodes), -1) @ linalg.cholesky(
-        linalg.toeplitz(slope ** np.arange(3))
-    )
+    grid = np.stack(np.meshgrid(nodes, nodes, nodes), -1) @ linalg.cholesky(linalg.toeplitz(slope ** np.arange(3)))
     chance = np.nanprod(stats.bernoulli.pmf(values[:, 0], special.expit(grid)), -1)
     chance *= stats.poisson.pmf(values[:, 1], np.exp(grid)).prod(-1)
     exact = np.log(np.einsum("ijk,i,j,k", chance, *[weights / weights.sum()] * 3))
