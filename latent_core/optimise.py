@@ -18,7 +18,6 @@ Status = Literal["converged", "iteration limit", "stalled", "undetermined"]
 GAIN_TOLERANCE = 1e-5  # in log-likelihood, so estimates are within 0.005 standard errors
 FLAT = 1e-2  # Less information than this is a standard error of over 10 large changes.
 _DIFFERENCE = 1e-4  # in standard errors
-_ROUNDS = 6
 _LBFGS = optax.scale_by_lbfgs(memory_size=20)
 
 
@@ -45,44 +44,45 @@ class Optimum:
     information: np.ndarray | None  # minus the Hessian
 
     def flat_directions(self) -> np.ndarray:
-        """The columns span the directions in which the likelihood does not fall."""
-        assert self.information is not None
+        """The columns span the directions in which the likelihood hardly changes, or at a dead end does not fall."""
+        if self.information is None:
+            return np.empty((len(self.point.position), 0))
         values, axes = np.linalg.eigh(self.information)
-        return axes[:, values < FLAT]
+        return axes[:, (values if self.status == "undetermined" else abs(values)) < FLAT]
 
 
 def maximise(
     objective: Objective, start: Point, most_iterations: int, information: np.ndarray | None = None
 ) -> Optimum:
     """Climb from `start`, whose value must be finite. `information` is minus the Hessian there, if known."""
-    point, iterations, tolerance = start, 0, GAIN_TOLERANCE / 10
+    point, iterations, polish = start, 0, False
     parameters, subjects = start.scores.shape
     if information is None and subjects < 1.5 * parameters:
         information = _information(objective, point, np.eye(parameters) / 100)
-    for _ in range(_ROUNDS):
-        point, steps = _climb(objective, point, information, most_iterations - iterations, tolerance)
+    while True:
+        # A Hessian costs an evaluation per parameter, so a climb that has cost twice that gets a new one.
+        before, budget = point, min(2 * parameters + 10, most_iterations - iterations)
+        point, steps = _climb(objective, point, information, budget, 1e-14 if polish else GAIN_TOLERANCE / 10)
         iterations += steps
         point = _better(objective(point.position), point, slack=np.inf)  # Differences need a settled gradient.
         information = _information(objective, point, _unit_steps(point, information))
         if information is None:
             return Optimum(point, "stalled", iterations, None)
         curvatures, axes = np.linalg.eigh(information)
-        gain = ((point.gradient @ axes) ** 2 / np.maximum(abs(curvatures), FLAT)).sum() / 2
+        is_level = ((point.gradient @ axes) ** 2 / np.maximum(abs(curvatures), FLAT)).sum() / 2 < GAIN_TOLERANCE
         # Beside a curved ridge, what is left of the gradient can pass for curvature along it.
-        is_settled = tolerance < GAIN_TOLERANCE / 10
-        is_peak = curvatures[0] > FLAT + (0 if is_settled else 10 * np.linalg.norm(point.gradient))
-        if gain < GAIN_TOLERANCE and is_peak:
+        if is_level and curvatures[0] > FLAT + (0 if polish else 10 * np.linalg.norm(point.gradient)):
             return Optimum(point, "converged", iterations, information)
         if iterations >= most_iterations:
-            return Optimum(point, "iteration limit", iterations, None)
-        before = point
-        if curvatures[0] < -FLAT:  # A saddle has no slope to follow.
+            return Optimum(point, "iteration limit", iterations, information)
+        if curvatures[0] < -FLAT and steps < budget:  # A saddle has no slope to follow.
+            saddle, iterations = point.position, iterations + 1
             for size in (0.3, -0.3, 0.03, -0.03):
-                point = _better(objective(before.position + size * axes[:, 0]), point, slack=-GAIN_TOLERANCE)
-        if gain < GAIN_TOLERANCE and is_settled and point is before:
-            return Optimum(point, "undetermined", iterations, information)
-        tolerance = 1e-14 if gain < GAIN_TOLERANCE else GAIN_TOLERANCE / 10
-    return Optimum(point, "undetermined" if curvatures[0] < FLAT else "stalled", iterations, information)
+                point = _better(objective(saddle + size * axes[:, 0]), point, slack=-GAIN_TOLERANCE)
+        is_stuck = point.value - before.value < 10 * GAIN_TOLERANCE
+        if is_stuck and polish:
+            return Optimum(point, "undetermined" if curvatures[0] < FLAT else "stalled", iterations, information)
+        polish = is_stuck or is_level
 
 
 def _better(candidate: Point, current: Point, slack: float) -> Point:

@@ -17,6 +17,14 @@ from mrss_jax.study import Study
 Method = Literal["sampled", "laplace"]
 # With fewer effective draws than this, even the Monte Carlo error is unreliable.
 FEWEST_EFFECTIVE_DRAWS = 20
+_FAILURES = {
+    "iteration limit": "stopped at the iteration limit, which max_iterations sets",
+    "stalled": "no step improves the likelihood, yet this is not a peak; simplify the model or try another start",
+}
+_REMEDIES = (
+    "Fix one loading of each state to set its scale, drop any intercept that a state's drift duplicates, "
+    "and look for separation: an outcome that is constant, or that its covariates predict perfectly"
+)
 
 
 @dataclass(frozen=True)
@@ -120,20 +128,12 @@ def _verdict(
     optimum: Optimum, coordinates: Coordinates, names: np.ndarray, is_variance: np.ndarray
 ) -> tuple[np.ndarray, str]:
     """The covariance of the free parameters, and what there is to say about the fit."""
-    unknown, position = np.full((len(names), len(names)), np.nan), optimum.point.position
-    if optimum.status == "iteration limit":
-        return unknown, "stopped at the iteration limit; raise max_iterations"
-    if optimum.status == "stalled" or optimum.information is None:
-        return (
-            unknown,
-            "no step improves the likelihood, yet this is not a peak; simplify the model or try another start",
-        )
-    if optimum.status == "undetermined":
-        return unknown, (
-            f"the data do not determine {', '.join(names[coordinates.involved(optimum.flat_directions())])}. "
-            "Fix one loading of each state to set its scale, drop any intercept that a state's drift duplicates, "
-            "and look for separation: an outcome that is constant, or that its covariates predict perfectly"
-        )
+    position = optimum.point.position
+    if optimum.status != "converged" or optimum.information is None:
+        reasons = [_FAILURES[optimum.status]] if optimum.status in _FAILURES else []
+        if len(flat := names[coordinates.involved(optimum.flat_directions())]):
+            reasons.append(f"the data do not determine {', '.join(flat)}. {_REMEDIES}")
+        return np.full((len(names), len(names)), np.nan), "; ".join(reasons)
     spread, jacobian = np.linalg.inv(optimum.information), coordinates.jacobian(position)
     covariance = jacobian @ spread @ jacobian.T
     vanished = is_variance & (abs(coordinates.variance_roots(position)) < 0.05 * np.sqrt(np.diag(spread)))
