@@ -32,4 +32,6 @@ parser.add_argument("--replicates", type=int, default=200)
 seeds = range(parser.parse_args().replicates)
 results = pd.DataFrame([replicate(setting, seed) for setting in range(len(SETTINGS)) for seed in seeds])
 print(results.groupby(["subjects", "times", "treated"]).mean().round(3).to_string())
-print(f"\nOf {len(results)} fits, {results['converged'].sum()} converged; coverage {results['95% coverage'].mean():.1%}")
+print(
+    f"\nOf {len(results)} fits, {results['converged'].sum()} converged; coverage {results['95% coverage'].mean():.1%}"
+)

@@ -74,16 +74,19 @@ def starting_values(study: Study) -> Start:
         _fill(arrays.initial_mean, state, mean[state])
         _fill(arrays.initial_variance, (state, state), sd[state] ** 2)
 
+    # Where every state is known, nothing can absorb a misfit, so those rows count for more.
+    is_first = np.diff(study.panel.codes, prepend=-1) > 0
+    is_known = is_first & (np.diag(arrays.initial_variance) == 0)[:, None]
+    overdispersion = np.where(is_known.all(0), 0.0, _OVERDISPERSION)
     for index, outcome in enumerate(study.outcomes):
         # An outcome's own residuals would explain it perfectly.
         own = [state for state, anchor in anchors.items() if anchor[0] == index]
-        paths = dict(
-            zip(study.model.states, [mean[k] if k in own else stand_ins[k] for k in range(states)], strict=True)
-        )
+        guesses = np.where(np.isin(range(states), own)[:, None], mean[:, None], stand_ins)
+        paths = dict(zip(study.model.states, np.where(is_known, arrays.initial_mean[:, None], guesses), strict=True))
         regressors = [column.values * paths.get(column.state or "", 1.0) for column in study.columns[index]]
         entries = [study.entry(index, column) for column in study.columns[index]]
         known = np.array([getattr(arrays, entry.array)[entry.index] for entry in entries])
-        estimates, errors = _regress(outcome.family, study.values[:, index], regressors, known)
+        estimates, errors = _regress(outcome.family, study.values[:, index], regressors, known, overdispersion)
         for entry, estimate in zip(entries, estimates, strict=True):
             getattr(arrays, entry.array)[entry.index] = estimate
         left = _root_mean_square(errors) ** 2 * (1 - explained[index] if own else 0.7)
@@ -146,12 +149,17 @@ def _autocorrelation(study: Study, residuals: np.ndarray) -> tuple[float, float]
 
 
 def _regress(
-    family: Family, values: np.ndarray, regressors: list[np.ndarray], known: np.ndarray
+    family: Family,
+    values: np.ndarray,
+    regressors: list[np.ndarray],
+    known: np.ndarray,
+    overdispersion: Any = _OVERDISPERSION,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A rough GLM for the coefficients that are NaN in `known`, and its residuals on the signal's scale."""
     seen, free = ~np.isnan(values), np.isnan(known)
     design = np.reshape(regressors, (len(known), len(values)))[:, seen]
     offset, design, observed = known[~free] @ design[~free], design[free], values[seen]
+    spread = np.broadcast_to(overdispersion, len(values))[seen]
     norms = np.sqrt((design**2).sum(1))
     norms[norms == 0] = 1
     design /= norms[:, None]
@@ -159,7 +167,7 @@ def _regress(
     signals, estimates = family.guess(observed), known.copy()
     for _ in range(1 if family.is_gaussian else 4):
         mean, slope = family.moments(signals)
-        working, weighted = (signals + (observed - mean) / slope, design * (slope / (1 + _OVERDISPERSION * slope)))
+        working, weighted = (signals + (observed - mean) / slope, design * (slope / (1 + spread * slope)))
         solution = np.linalg.lstsq(weighted @ design.T, weighted @ (working - offset), rcond=1e-12)[0]
         signals = offset + solution @ design
         if not family.is_gaussian:

@@ -1,0 +1,118 @@
+"""The installed programs, run as a user would."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from hsmm_jax import reproductive, save_model
+from mrss_jax import load_fit
+from mrss_jax.examples import PAPER_PARAMETERS
+from tests.hsmm.test_model import CHAIN_H, seen
+
+ROOT = Path(__file__).parents[1]
+MODEL_FILE = ROOT / "experiments/mrss/model.toml"
+
+
+def run(program, *arguments, status=0, **options):
+    done = subprocess.run(
+        [Path(sys.executable).with_name(program), *arguments], capture_output=True, text=True, **options
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+@pytest.mark.parametrize("package", ["hsmm_jax", "mrss_jax"])
+def test_imports_are_light_and_change_no_setting(package):
+    code = (
+        f"import sys, {package}.cli; assert not {{'jax', 'pandas', 'numpy'}} & set(sys.modules);"
+        f"import jax; before = jax.config.values; from {package} import *; assert jax.config.values == before"
+    )
+    run("python", "-c", code)
+    assert "demo" in run(package.replace("_", "-"), "--help").stdout
+
+
+def test_hsmm_demo_label_and_score(tmp_path):
+    run("hsmm-jax", "demo", "--out", tmp_path)
+    assert (tmp_path / "simulated_user.png").read_bytes().startswith(b"\x89PNG")
+    logs, source = pd.read_csv(tmp_path / "simulated_logs.csv"), tmp_path / "simulated_logs.csv"
+
+    run("hsmm-jax", "label", source, "--out", tmp_path / "labels.parquet", "--method", "plain", "--path", "viterbi")
+    labels = pd.read_parquet(tmp_path / "labels.parquet")
+    assert list(labels) == ["user", "day", "state", "probability"]
+    assert (labels["state"] == logs["true_state"]).mean() > 0.95
+
+    run("hsmm-jax", "score", source, "--out", tmp_path / "new/scores.tsv")
+    scores = pd.read_csv(tmp_path / "new/scores.tsv", sep="\t")
+    assert list(scores) == ["user", "loglik"]
+    assert_allclose(scores, reproductive.model().score(logs), rtol=1e-12)
+    assert (Path(os.environ["PHENOSTATE_CACHE"]) / "compiled").stat().st_mode & 0o077 == 0
+
+
+def test_failed_subjects_are_listed_and_the_rest_written(tmp_path):
+    save_model(CHAIN_H, tmp_path / "model.json")
+    command = "hsmm-jax", "label", "logs.csv", "--model", "model.json", "--out", "out.csv"
+    seen(good="AB", bad="AAAA").to_csv(tmp_path / "logs.csv")
+    assert "user 'bad'" in run(*command, status=1, cwd=tmp_path).stderr
+    assert pd.read_csv(tmp_path / "out.csv")["state"].tolist() == ["A", "B"]
+    assert pd.read_csv(tmp_path / "out.csv.failures.csv")["user"].tolist() == ["bad"]
+    seen(good="AB").to_csv(tmp_path / "logs.csv")
+    run(*command, cwd=tmp_path)
+    assert not (tmp_path / "out.csv.failures.csv").exists()
+
+
+def test_mrss_demo_and_fit(tmp_path):
+    run("mrss-jax", "demo", "--out", tmp_path)
+    assert (tmp_path / "simulated_states.png").read_bytes().startswith(b"\x89PNG")
+    command = "mrss-jax", "fit", tmp_path / "simulated_data.csv", "--model", MODEL_FILE, "--out", tmp_path / "fit"
+    assert "y2~a:treatment" in run(*command).stdout
+    summary, table = (
+        json.loads((tmp_path / "fit/summary.json").read_text()),
+        pd.read_csv(tmp_path / "fit/parameters.csv"),
+    )
+    assert (summary["converged"], summary["likelihood"], summary["n_parameters"]) == (True, "sampled", 20)
+    assert summary["aic"] == 40 - 2 * summary["loglik"] == load_fit(tmp_path / "fit/fit.json").aic
+    assert list(table)[:5] == ["name", "estimate", "se", "lower", "upper"]
+    free = table.set_index("name").loc[list(PAPER_PARAMETERS)]
+    assert (abs(free["estimate"] - pd.Series(PAPER_PARAMETERS)) < 3.5 * free["se"]).all()
+
+    assert "iteration limit" in run(*command, "--likelihood", "laplace", "--max-iterations", "2", status=1).stderr
+    assert json.loads((tmp_path / "fit/summary.json").read_text())["converged"] is False
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("hsmm-jax label logs.csv --out out.csv", "column 'bleeding', user 'ann', day 2: 'lots'"),
+        ("hsmm-jax score logs.csv --out out.csv --subject id", "no column 'id'"),
+        ("hsmm-jax label logs.csv --out ./logs.csv", "is an input"),
+        ("hsmm-jax label logs.csv --out out.doc", "must end in"),
+        ("hsmm-jax label absent.csv --out out.csv", "there is no file absent.csv"),
+        ("mrss-jax fit logs.csv --model logs.csv --out fit", "not valid TOML"),
+        ("mrss-jax fit logs.csv --model code.toml --out fit", "not allowed in a formula"),
+    ],
+)
+def test_a_refusal_is_one_message_and_writes_nothing(tmp_path, command, message):
+    files = {
+        "logs.csv": "user,day,bleeding\nann,1,none\nann,2,lots\n",
+        "code.toml": """states = ["s"]\noutcomes.y = { family = "poisson", formula = "s + open('ran', 'w')" }""",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    (line,) = run(*command.split(), status=2, cwd=tmp_path).stderr.splitlines()
+    assert message in line
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/hsmm.md", "docs/mrss.md"])
+def test_the_examples_in_the_docs_run(page, tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert examples
+    run("python", "-W", "error", "-c", "\n".join(examples), cwd=tmp_path)

@@ -1,0 +1,69 @@
+"""Results from mhsmm, TMB and dense algebra, on real and simulated data that the repository does not hold."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from hsmm_jax import HSMM, Normal, reproductive, sojourns
+from mrss_jax import MRSS
+from mrss_jax.examples import PAPER_PARAMETERS, paper_model
+
+
+def test_cohort(shared, reference):
+    users, model = reference("cohort")["users"], reproductive.model()
+    scores = model.score(shared / "data/cohort.csv.gz", best_path=True).set_index("user")
+    assert_allclose(scores, pd.DataFrame(users).T[scores.columns].astype(float), atol=1e-6, rtol=0)
+    chances = model.state_probabilities(shared / "data/cohort.csv.gz").set_index(["user", "day"])
+    days = {
+        (user, int(day)): row
+        for user in users
+        for day, row in users[user].get("state_probabilities_by_day", {}).items()
+    }
+    assert len(days) > 5
+    assert_allclose(chances.loc[list(days), reference("cohort")["states"]], list(days.values()), atol=1e-9)
+
+
+def test_cows(shared, reference):
+    model = HSMM(
+        initial={"calved": 1},
+        transitions={"calved": {"oestrus": 1}, "oestrus": {"between": 1}, "between": {"oestrus": 1}},
+        sojourns={
+            "calved": sojourns.Gamma(6, 90, max=2000),
+            "oestrus": sojourns.Gamma(4, 3, max=72),
+            "between": sojourns.Gamma(20, 25, max=2000),
+        },
+        emissions={
+            "activity": Normal({"calved": 0, "oestrus": 2.5, "between": 0}, {"calved": 1, "oestrus": 1.5, "between": 1})
+        },
+    )
+    logs, truth = pd.read_csv(shared / "data/cow_activity.csv"), pd.DataFrame(reference("cow_activity")).T
+    hours = model.state_probabilities(logs, subject="cow", time="hour").groupby("cow")["oestrus"].sum()
+    assert_allclose(
+        model.score(logs, subject="cow", time="hour")["loglik"], truth["loglik"].tolist(), atol=1e-6, rtol=0
+    )
+    assert_allclose(hours, truth["expected_oestrus_hours"].tolist(), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["paper_40x30", "parkinson_diary", "liver_visits"])
+def test_laplace_fits(shared, reference, name):
+    fit = MRSS.from_toml(shared / f"models/{name}.toml").fit(shared / f"data/{name}.csv", likelihood="laplace")
+    truth = reference(name)["laplace_fit"]
+    theirs = pd.DataFrame(truth["parameters"]).T
+    ours = fit.parameters.loc[theirs.index]
+    assert (fit.converged, fit.n_parameters) == (True, truth["n_parameters"])
+    assert fit.loglik == pytest.approx(truth["loglik"], abs=0.01)
+    assert (abs(ours["estimate"] - theirs["estimate"]) < 0.05 * theirs["se"]).all()
+    assert_allclose(ours["se"], theirs["se"], rtol=0.02)
+
+
+def test_likelihoods_at_the_true_parameters(shared, reference):
+    data, truth = shared / "data/paper_40x30.csv", pd.DataFrame(reference("paper_40x30")["at_true_parameters"]).T
+    laplace, sampled = (
+        paper_model().log_likelihood(data, PAPER_PARAMETERS, likelihood=kind).set_index("subject").loc[truth.index]
+        for kind in ("laplace", "sampled")
+    )
+    assert_allclose(laplace["loglik"], truth["laplace_loglik"].tolist(), atol=1e-6, rtol=0)
+    gaps, errors = sampled["loglik"] - truth["loglik"], np.hypot(sampled["error"], truth["loglik_se"].astype(float))
+    assert (abs(gaps) < 4 * errors).all()
+    assert abs(gaps.sum()) < 4 * np.linalg.norm(errors)
