@@ -5,6 +5,7 @@ cannot read. `Panel` turns that into a message with the column, subject and time
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -35,10 +36,10 @@ class _Distinct:
     def __init__(self, column: pd.Series) -> None:
         self.codes, values = pd.factorize(column)
         self.typed = [as_text(value) for value in values.tolist()]
-        self.texts = [text.casefold() for text in self.typed]
+        self.texts = [plain_text(text) for text in self.typed]
 
     def refuse(self, index: int, problem: str) -> BadCellError:
-        return BadCellError(int(np.argmax(self.codes == index)), f"'{self.typed[index]}' {problem}")
+        return BadCellError(int(np.argmax(self.codes == index)), f"{self.typed[index]!r} {problem}")
 
     def spread(self, values: Sequence[float] | np.ndarray, missing: float) -> np.ndarray:
         return np.append(values, missing)[self.codes]
@@ -47,6 +48,11 @@ class _Distinct:
 def as_text(value: object) -> str:
     """A value as a person would type it. Pandas holds whole numbers as floats once some are missing."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def plain_text(text: str) -> str:
+    """Lower case, with one spelling of each accent, digit and minus sign."""
+    return unicodedata.normalize("NFKC", text).casefold().replace("\N{MINUS SIGN}", "-")
 
 
 def parse_numbers(column: pd.Series) -> np.ndarray:
@@ -60,8 +66,7 @@ def parse_numbers(column: pd.Series) -> np.ndarray:
 
 
 def _numbers_from_text(cells: _Distinct) -> np.ndarray:
-    texts = [text.replace("\N{MINUS SIGN}", "-") for text in cells.texts]
-    numbers = []
+    texts, numbers = cells.texts, []
     for index, text in enumerate(texts):
         if _NUMBER.fullmatch(text):
             numbers.append(float(text.replace(",", ".")))
@@ -91,7 +96,7 @@ def holds_numbers(column: pd.Series) -> bool:
 
 def level_key(level: object) -> str:
     """What two spellings of one level have in common."""
-    return re.sub(r"[\s_]+", " ", as_text(level).casefold())
+    return re.sub(r"[\s_]+", " ", plain_text(as_text(level)))
 
 
 def find_levels(column: pd.Series) -> list[str]:

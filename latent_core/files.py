@@ -19,6 +19,7 @@ FilePath = str | os.PathLike[str]
 
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+_WELL_FORMED = "It must be UTF-8, with one kind of line ending and as many cells in every line as in the header."
 # Text that a spreadsheet would run as a formula is written behind an apostrophe, and read without it.
 _FORMULA = r"^(?![+-][\d.]+$)('*[=+\-@\t\r])"
 
@@ -41,13 +42,16 @@ def read_table(path: FilePath) -> pd.DataFrame:
                 literal, header=False, all_varchar=True, comment="", hive_partitioning=False
             ).to_arrow_table()
     except (duckdb.Error, OSError, ValueError) as error:
-        cause = " ".join(str(error).split("\n\n")[0].split("Possible ")[0].split())
-        raise InputError(f"cannot read {path} as a table: {cause}") from error
+        cause = " ".join(str(error).split("\n\n")[0].split("Possible ")[0].split("The search space")[0].split())
+        raise InputError(f"cannot read {path}: {cause} {'' if is_parquet else _WELL_FORMED}") from error
     table = cells.to_pandas().dropna(how="all")
     if table.empty:
         raise InputError(f"{path} is empty")
-    table.columns = pd.Index(table.iloc[0].fillna("").tolist())
-    return _replace_text(table.iloc[1:].reset_index(drop=True), "^'" + _FORMULA[1:], r"\1")
+    if table.shape[1] == 1:
+        raise InputError(f"cannot split {path} into columns. {_WELL_FORMED}")
+    header = int((table.head(20).count(axis=1) > 1).argmax())  # A title above it fills one cell only.
+    table.columns = pd.Index(table.iloc[header].fillna("").tolist())
+    return _replace_text(table.iloc[header + 1 :].reset_index(drop=True), "^'" + _FORMULA[1:], r"\1")
 
 
 def write_table(table: pd.DataFrame, path: FilePath) -> None:

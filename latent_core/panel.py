@@ -41,7 +41,7 @@ class Panel:
         names, times = self._unsorted(subject), self._unsorted(time)
         if not len(names):
             raise InputError("the table has no rows")
-        codes, self.subjects = _number_subjects(names)
+        codes, self.subjects = _number_subjects(names, subject)
         if (codes < 0).any():  # Spreadsheets leave wholly blank rows behind.
             blank = self._table.map(lambda cell: pd.isna(cell) or not str(cell).strip()).all(axis=1).to_numpy()
             self._table, codes, times = self._table[~blank], codes[~blank], times[~blank]
@@ -107,7 +107,7 @@ class Panel:
             ) from None
 
 
-def _number_subjects(names: pd.Series) -> tuple[np.ndarray, pd.Index]:
+def _number_subjects(names: pd.Series, column: str) -> tuple[np.ndarray, pd.Index]:
     """Each row's subject (-1 if none), and the subjects in an order that the rows' order cannot change."""
     codes, found = pd.factorize(names)
     values = found.tolist()
@@ -115,5 +115,12 @@ def _number_subjects(names: pd.Series) -> tuple[np.ndarray, pd.Index]:
     labels = {
         text: text if isinstance(value, str) else value for text, value in zip(texts, values, strict=True) if text
     }
+    spellings: dict[str, str] = {}
+    for text in labels:
+        if (other := spellings.setdefault(cells.plain_text(text), text)) != text:
+            raise InputError(
+                f"column '{column}': {other!a} and {text!a} differ only in case or in how a letter is encoded; "
+                "spell them alike if they are one subject, and rename one if they are two"
+            )
     ranks = {text: rank for rank, text in enumerate(sorted(labels, key=cells.natural_order))}
     return np.array([*(ranks.get(text, -1) for text in texts), -1])[codes], pd.Index([labels[text] for text in ranks])

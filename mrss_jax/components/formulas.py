@@ -14,6 +14,7 @@ from latent_core.errors import InputError
 from latent_core.panel import Panel
 
 INTERCEPT = "Intercept"
+_MANY_LEVELS = 30
 _FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"log": np.log, "sqrt": np.sqrt, "exp": np.exp}
 _NAME = r"`?(?P<column>(?<=`)[^`]+|[^\W\d][\w.]*)`?"
 _CALL = re.compile(rf"(?P<function>C|{'|'.join(_FUNCTIONS)})\({_NAME}\)")
@@ -133,7 +134,12 @@ class ColumnMaker:
         if self._finding and (
             factor.function == "C" or (factor.label == name and not holds_numbers(panel.column(name)))
         ):
-            self.levels[factor.label] = find_levels(panel.column(name))
+            self.levels[factor.label] = levels = find_levels(panel.column(name))
+            if factor.function != "C" and len(levels) > _MANY_LEVELS:
+                raise InputError(
+                    f"column '{name}' holds {len(levels)} different texts, such as {levels[0]!r}; "
+                    f"write plain numbers, or C({name}) if they are categories"
+                )
         if factor.label in self.levels:
             return panel.levels(name, self.levels[factor.label])
         numbers = panel.numbers(name)

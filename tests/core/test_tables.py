@@ -30,6 +30,8 @@ CLEAN = "user,date,flow,temp\n007,2024-04-03,none,36.55\n7,2024-04-25,heavy,\nNA
         CLEAN.replace("2024-04-", "202404"),
         CLEAN.replace("\n7,", "\n\n,,,\n7,"),
         "My export\n" + CLEAN,
+        "My export,,,\n,,,\n" + CLEAN,
+        CLEAN.replace("-0.5", "\N{MINUS SIGN}0.5"),
     ],
 )
 def test_files_as_people_save_them(tmp_path, text):
@@ -54,6 +56,7 @@ def test_files_as_people_save_them(tmp_path, text):
         ("user,date,tmp\na,1,1\n", "no column 'temp'; its columns are user, date, tmp"),
         ("user,date,temp\n", "no rows"),
         ("", "is empty"),
+        ("user,date,temp\nann,1,1\nAnn,2,1\n", "'ann' and 'Ann' differ only in case"),
     ],
 )
 def test_unclear_files_are_refused(tmp_path, text, message):
@@ -66,7 +69,7 @@ def test_unclear_files_are_refused(tmp_path, text, message):
 @pytest.mark.parametrize("ragged", ["a,1", "a,1,2,3"])
 def test_a_ragged_row_is_never_dropped(tmp_path, good_rows, ragged):
     (tmp_path / "logs.csv").write_text("user,date,temp\n" + "a,1,2\n" * good_rows + ragged + "\na,1,2\n")
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, match="as many cells in every line"):
         Panel(tmp_path / "logs.csv", "user", "date")
 
 
