@@ -1,5 +1,6 @@
 """From a table's rows to one value per subject, day and variable."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ class Logs:
     """Every day from each subject's first row to their last, one subject after another."""
 
     panel: Panel
-    variables: tuple[str, ...]
+    variables: Mapping[str, Emission]
     values: np.ndarray  # [day, variable], NaN where unseen
     lengths: np.ndarray  # [subject]
 
@@ -45,8 +46,12 @@ def read_logs(
     """A day without a row is a day without a log. A variable without a column drops out."""
     frame = as_frame(table)
     # A table with both often counts the day within a cycle, so the date is the safer guess.
-    time = time or ("day" if find_column(frame, "date") is None else "date")
-    panel = Panel(frame, subject, time, ignore_clock=preparation is not None)
+    by_date = time is None and find_column(frame, "date") is not None
+    panel = Panel(frame, subject, time or ("date" if by_date else "day"), ignore_clock=preparation is not None)
+    if by_date and not panel.has_dates:
+        raise InputError(
+            "column 'date' holds plain numbers; write dates as 2024-03-31, or name it 'day' if it counts days"
+        )
     columns = {name: emission.encode(panel, name) for name, emission in emissions.items() if panel.has(name)}
     if not columns:
         raise InputError(f"the table has no column for any of the model's variables: {', '.join(emissions)}")
@@ -64,9 +69,14 @@ def read_logs(
         clash = seen & (values[days, index] != column)
         panel.refuse_where(clash, name, lambda row: "two rows for this time disagree; keep one value")
 
-    logs = Logs(panel, tuple(columns), values, lengths)
+    logs = Logs(panel, {name: emissions[name] for name in columns}, values, lengths)
     if preparation is not None:
         preparation.days(logs)
+    if len(columns) < len(emissions) and frame.shape[1] > len(columns) + 2:  # One may be misnamed.
+        absent = ", ".join(name for name in emissions if name not in columns)
+        logging.getLogger("hsmm_jax").warning(
+            "Using %s only: the table has no column for %s.", ", ".join(columns), absent
+        )
     return logs
 
 

@@ -1,6 +1,6 @@
 """The general hidden semi-Markov model, with named states, on pandas tables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args
 
@@ -17,7 +17,7 @@ from hsmm_jax.kernels import Chain
 from hsmm_jax.logs import LONGEST_LOG, Logs, Preparation, read_logs
 from hsmm_jax.results import ExpectedCounts
 from hsmm_jax.simulate import simulate_logs
-from latent_core.documents import as_count, as_mapping
+from latent_core.documents import as_count, as_mapping, as_seed
 from latent_core.errors import InputError, SubjectsFailedError, naming, require_one_of
 from latent_core.panel import Table
 
@@ -121,7 +121,7 @@ class HSMM:
         if len(lengths) not in (1, count):
             raise InputError(f"days must be one number, or one for each of the {count} subjects")
         lengths = np.broadcast_to(lengths, count)
-        states, logs = simulate_logs(self.chain, self.observation(), self.emissions, lengths, seed)
+        states, logs = simulate_logs(self.chain, self.observation(), self.emissions, lengths, as_seed(seed))
         logs.insert(0, "user", np.repeat(np.arange(1, count + 1), lengths))
         logs.insert(1, "day", logs.groupby("user").cumcount() + 1)
         return logs.assign(true_state=pd.Categorical.from_codes(states, self.states))
@@ -130,7 +130,7 @@ class HSMM:
         """The checked and prepared values, as the model sees them."""
         return read_logs(logs, self.emissions, subject, time, self.preparation)
 
-    def observation(self, variables: Sequence[str] | None = None) -> Observation:
+    def observation(self, variables: Iterable[str] | None = None) -> Observation:
         """The emissions and missingness as arrays, for some of the variables or all."""
         names, arrays = list(self.emissions if variables is None else variables), []
         for name in names:

@@ -18,7 +18,7 @@ _BINARY = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _CLOCK = re.compile(r"[t ]\s*(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?)\s*(?:z|utc|[+-]\d\d:?(?:\d\d)?)?$")
-_DATE_FORMATS = ["%Y %m %d", "%Y%m%d"] + [
+_DATE_FORMATS = ["%Y %m %d", "%y %m %d", "%Y%m%d"] + [
     f"{day_and_month} {year}"
     for day_and_month in ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
     for year in ("%Y", "%y")
@@ -67,10 +67,11 @@ def parse_numbers(column: pd.Series) -> np.ndarray:
 
 def _numbers_from_text(cells: _Distinct) -> np.ndarray:
     texts, numbers = cells.texts, []
+    words = _BINARY if set(texts) <= {*_BINARY, *MISSING, "0", "1"} else {}
     for index, text in enumerate(texts):
         if _NUMBER.fullmatch(text):
             numbers.append(float(text.replace(",", ".")))
-        elif text in MISSING or text in _BINARY:
+        elif text in MISSING or text in words:
             numbers.append(_BINARY.get(text, np.nan))
         else:
             raise cells.refuse(index, "is not a number")
@@ -125,6 +126,8 @@ def parse_levels(column: pd.Series, levels: Sequence[object]) -> np.ndarray:
         key = level_key(text)
         if key not in positions and _NUMBER.fullmatch(key):
             key = level_key(float(key.replace(",", ".")))
+        if key not in positions and key in _BINARY:
+            key = level_key(_BINARY[key])
         if key not in positions:
             raise cells.refuse(index, f"is not a known level; {choices(text, levels)}")
         codes.append(positions[key])
@@ -133,7 +136,7 @@ def parse_levels(column: pd.Series, levels: Sequence[object]) -> np.ndarray:
 
 def parse_times(column: pd.Series, *, ignore_clock: bool = False) -> tuple[np.ndarray, bool]:
     """Whole steps, and whether they are dates (as days since 1970)."""
-    cells = None if column.dtype.kind in "iuf" and not column.max() >= 10**7 else _Distinct(column)
+    cells = None if column.dtype.kind in "iuf" and not (column >= 10**7).any() else _Distinct(column)
     is_date = cells is not None and _holds_dates(cells)
     steps = _days_from_text(cells, ignore_clock) if cells is not None and is_date else parse_numbers(column)
     refuse_where(np.isnan(steps), lambda row: "the time is missing")
@@ -170,7 +173,7 @@ def _days_from_text(cells: _Distinct, ignore_clock: bool) -> np.ndarray:
         raise cells.refuse(index, "is not a date, or is not written like the others; write dates as 2024-03-31")
     for other in complete[1:]:
         if (differs := (other != complete[0]) & ~missing).any():
-            problem = "is ambiguous, as no date shows if the day or the month comes first; write dates as 2024-03-31"
+            problem = "is ambiguous, as the dates fit several orders of day, month and year; write dates as 2024-03-31"
             raise cells.refuse(int(np.argmax(differs)), problem)
     return cells.spread(complete[0], np.nan)
 

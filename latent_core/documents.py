@@ -58,3 +58,7 @@ def as_count(value: object, what: str, least: int, most: int) -> int:
     if not number.is_integer() or not least <= number <= most:
         raise InputError(f"{what} must be a whole number from {least:,} to {most:,}, but is {value!r}")
     return int(number)
+
+
+def as_seed(value: object) -> int:
+    return as_count(value, "seed", 0, 2**32 - 1)

@@ -19,6 +19,16 @@ FilePath = str | os.PathLike[str]
 
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+# Only the separator is left to DuckDB. Its other guesses (an apostrophe as the quote, lines to skip) lose rows.
+_CSV: dict[str, Any] = {
+    "header": False,
+    "all_varchar": True,
+    "quotechar": '"',
+    "escapechar": '"',
+    "comment": "",
+    "skiprows": 0,
+    "hive_partitioning": False,
+}
 _WELL_FORMED = "It must be UTF-8, with one kind of line ending and as many cells in every line as in the header."
 # Text that a spreadsheet would run as a formula is written behind an apostrophe, and read without it.
 _FORMULA = r"^(?![+-][\d.]+$)('*[=+\-@\t\r])"
@@ -34,13 +44,10 @@ def read_table(path: FilePath) -> pd.DataFrame:
         raise InputError(f"there is no file {path}")
     try:
         if is_parquet:
-            table = pd.read_parquet(path)
-            return table if table.index.names == [None] else table.reset_index()
+            return index_as_columns(pd.read_parquet(path))
         literal = re.sub(r"([*?\[])", r"[\1]", str(path.resolve()))  # DuckDB expands patterns.
         with _database() as database:
-            cells = database.read_csv(
-                literal, header=False, all_varchar=True, comment="", hive_partitioning=False
-            ).to_arrow_table()
+            cells = database.read_csv(literal, **_CSV).to_arrow_table()
     except (duckdb.Error, OSError, ValueError) as error:
         cause = " ".join(str(error).split("\n\n")[0].split("Possible ")[0].split("The search space")[0].split())
         raise InputError(f"cannot read {path}: {cause} {'' if is_parquet else _WELL_FORMED}") from error
@@ -58,26 +65,32 @@ def write_table(table: pd.DataFrame, path: FilePath) -> None:
     """Write CSV, TSV or Parquet, by the extension. Missing values are empty cells."""
     import duckdb
 
-    path = Path(path)
+    path, table = Path(path), index_as_columns(table)
     extension = table_format(path)
     with writing(path) as scratch:
         if extension == ".parquet":
             table.to_parquet(scratch, index=False)
             return
         cells = _replace_text(table, _FORMULA, r"'\1")
+        for index, (_, column) in enumerate(list(cells.items())):
+            if column.dtype.kind == "M":  # As pandas writes them: whole dates have no clock, and zones are kept.
+                codes, times = pd.factorize(column)
+                cells.isetitem(index, pd.Categorical.from_codes(codes, times.astype(str)))
         with _database() as database:
-            rows = database.from_df(cells.set_axis([f"c{index}" for index in range(cells.shape[1])], axis=1))
-            columns = [
-                (column.cast("DATE") if cells.iloc[:, index].dtype.kind == "M" else column).alias(name)
-                for index, name in enumerate(cells.columns)
-                for column in [duckdb.ColumnExpression(f"c{index}")]
-            ]
             try:
-                rows.select(*columns).write_csv(
-                    str(scratch), sep=_SEPARATORS[extension], compression=_COMPRESSIONS.get(path.suffix.lower(), "none")
-                )
+                compression = _COMPRESSIONS.get(path.suffix.lower(), "none")
+                # DuckDB would rename `m` beside `M`, so the header is passed as text.
+                rows = database.from_df(cells.set_axis([f"c{index}" for index in range(cells.shape[1])], axis=1))
+                named = [duckdb.ColumnExpression(f"c{index}").alias(name) for index, name in enumerate(cells.columns)]
+                rows.select(*named).write_csv(str(scratch), sep=_SEPARATORS[extension], compression=compression)
             except duckdb.IOException as error:
                 raise OSError(str(error)) from error
+
+
+def index_as_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """The named levels of an index are data too."""
+    levels = [name for name in table.index.names if name is not None and name not in table.columns]
+    return table.reset_index(levels) if levels else table
 
 
 def table_format(path: Path) -> str:

@@ -10,17 +10,13 @@ import pandas as pd
 from latent_core import cells
 from latent_core.cells import BadCellError
 from latent_core.errors import InputError, choices
-from latent_core.files import FilePath, read_table
+from latent_core.files import FilePath, index_as_columns, read_table
 
 Table: TypeAlias = pd.DataFrame | FilePath
 
 
 def as_frame(table: Table) -> pd.DataFrame:
-    """A file's table, or a DataFrame with the named levels of its index as columns."""
-    if not isinstance(table, pd.DataFrame):
-        return read_table(table)
-    levels = [name for name in table.index.names if name is not None and name not in table.columns]
-    return table.reset_index(levels) if levels else table
+    return index_as_columns(table) if isinstance(table, pd.DataFrame) else read_table(table)
 
 
 def find_column(table: pd.DataFrame, name: str) -> pd.Series | None:

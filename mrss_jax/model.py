@@ -6,7 +6,7 @@ from typing import get_args
 
 import pandas as pd
 
-from latent_core.documents import as_count, build
+from latent_core.documents import as_count, as_seed, build
 from latent_core.errors import InputError, naming, require_one_of
 from latent_core.files import FilePath, read_text
 from latent_core.panel import Table
@@ -84,7 +84,7 @@ class MRSS(Specification):
 
     def simulate(self, design: Table, parameters: Mapping[str, float], *, seed: int = 0) -> pd.DataFrame:
         """Outcomes, and each state as `true_<state>`, for the subjects, times and covariates of `design`."""
-        return simulate_study(self, design, parameters, seed)
+        return simulate_study(self, design, parameters, as_seed(seed))
 
     @property
     def _is_gaussian(self) -> bool:
@@ -93,7 +93,7 @@ class MRSS(Specification):
     def _method(self, likelihood: Method, draws: int, seed: int) -> Method:
         """Check the options before any work is done. With only Gaussian outcomes, Laplace is exact."""
         require_one_of("likelihood", likelihood, get_args(Method))
-        as_count(seed, "seed", 0, 2**32 - 1)
+        as_seed(seed)
         if as_count(draws, "draws", 4, MOST_DRAWS) % 2:
             raise InputError(f"draws come in antithetic pairs, so they must be an even number, not {draws}")
         return "laplace" if self._is_gaussian else likelihood

@@ -53,9 +53,11 @@ def checked(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None) -
     if table.ndim != 3 or table.shape[1] != states or not table.size:
         raise InputError(f"log_emissions must be [day, {states} states, subject], not {table.shape}")
     days, _, subjects = table.shape
-    lengths = np.full(subjects, days) if lengths is None else lengths
-    if np.shape(lengths) != (subjects,):
-        raise InputError(f"lengths must have one entry for each of {subjects} subjects, not {np.shape(lengths)}")
-    if not isinstance(lengths, jax.core.Tracer) and not 0 <= np.min(lengths) <= np.max(lengths) <= days:
-        raise InputError(f"lengths must lie between 0 and the {days} days of log_emissions")
-    return chain.normalised(), table, jnp.asarray(lengths, jnp.int32)
+    counts = jnp.full(subjects, days) if lengths is None else jnp.asarray(lengths)
+    if counts.shape != (subjects,):
+        raise InputError(f"lengths must have one entry for each of {subjects} subjects, not {counts.shape}")
+    if not any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(lengths)):
+        known = np.asarray(days if lengths is None else lengths)
+        if not 0 <= known.min() <= known.max() <= days:
+            raise InputError(f"lengths must lie between 0 and the {days} days of log_emissions")
+    return chain.normalised(), table, counts.astype(jnp.int32).clip(0, days)

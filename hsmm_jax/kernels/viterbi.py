@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from hsmm_jax.kernels.chain import Chain, checked
 from hsmm_jax.kernels.semirings import BEST_PATH, LOG_ZERO, LOGARITHMIC
 from hsmm_jax.kernels.sweep import Block, Front, Sweep, join_days, scan_blocks, split_days
+from latent_core.errors import InputError
 from latent_core.single_kernel import single_kernel
 
 
@@ -33,6 +34,8 @@ def most_correct_path(
 ) -> BestPath:
     """The possible path with the most expected correct days, given `state_probabilities`, and that number."""
     chain, table, days = checked(chain, log_emissions, lengths)
+    if jnp.shape(probabilities) != table.shape:
+        raise InputError(f"probabilities must have the shape of log_emissions, {table.shape}")
     allowed, survivors = jax.tree.map(
         lambda logs: jnp.where(logs > -jnp.inf, 0.0, -jnp.inf), (chain, _log_survivors(chain))
     )
@@ -70,6 +73,9 @@ def _best_path(chain: Chain, survivors: Array, scores: Array, lengths: Array) ->
     _, (entering, leaving, shifts) = scan_blocks(step, sweep.start(subjects), blocks, lengths)
     final = _final_scores(survivors[:, :days], scores, join_days(shifts, days), join_days(entering, days), lengths)
     score = jnp.where(lengths > 0, final.max(0) + shifts.sum((0, 1)), 0.0)
+
+    # The comparisons in BEST_PATH pass over NaN, so an invalid chain is caught here.
+    score = jnp.where(jnp.isnan(sum(law.sum() for law in jax.tree.leaves(chain))), jnp.nan, score)
 
     weights = jnp.stack([chain.sojourns, survivors])
     nothing, yes = jnp.zeros(subjects, int), jnp.ones(subjects, bool)

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from hsmm_jax.logs import Logs, Preparation
+from latent_core.errors import InputError
 from latent_core.panel import Panel
 
-NO_BLEEDING = 0  # the position of the level `none`
 CENTRED, CELSIUS, FAHRENHEIT = (-5, 5), (30, 45), (86, 113)
 LARGEST_SHIFT = 1.5  # degrees Fahrenheit from the user's median
 
@@ -42,7 +42,10 @@ def _centre_and_fill(logs: Logs) -> None:
         columns["temp"][absolute] = (readings - medians).clip(-LARGEST_SHIFT, LARGEST_SHIFT)
     if "bleeding" in columns:  # Someone who logs anything would have logged bleeding too.
         logged = np.logical_or.reduce([~np.isnan(column) for column in columns.values()])
-        columns["bleeding"][logged & np.isnan(columns["bleeding"])] = NO_BLEEDING
+        levels = list(getattr(logs.variables["bleeding"], "levels", ()))
+        if "none" not in levels:
+            raise InputError("the reproductive preparation needs 'bleeding' to have the level 'none'")
+        columns["bleeding"][logged & np.isnan(columns["bleeding"])] = levels.index("none")
 
 
 PREPARATION = Preparation("reproductive", rows=_to_fahrenheit, days=_centre_and_fill)

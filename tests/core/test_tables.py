@@ -29,7 +29,7 @@ CLEAN = "user,date,flow,temp\n007,2024-04-03,none,36.55\n7,2024-04-25,heavy,\nNA
         CLEAN.replace("2024-04-03", "3 Apr 2024").replace("2024-04-25", "25 Apr 2024"),
         CLEAN.replace("2024-04-", "202404"),
         CLEAN.replace("\n7,", "\n\n,,,\n7,"),
-        "My export\n" + CLEAN,
+        CLEAN.replace("\n", ",'tis\n", 2).replace("heavy,", "heavy,,girls'").replace("-0.5", "-0.5,"),
         "My export,,,\n,,,\n" + CLEAN,
         CLEAN.replace("-0.5", "\N{MINUS SIGN}0.5"),
     ],
@@ -56,6 +56,9 @@ def test_files_as_people_save_them(tmp_path, text):
         ("user,date,tmp\na,1,1\n", "no column 'temp'; its columns are user, date, tmp"),
         ("user,date,temp\n", "no rows"),
         ("", "is empty"),
+        ("user,date,temp\na,24-03-01,1\na,24-03-02,1\n", "'24-03-01' is ambiguous"),
+        ("user,date,temp\na,1,36.5\na,2,yes\n", "'yes' is not a number"),
+        ("user,date\n" + "a,1\n" * 500 + "user,date,temp\nb,1,1\n", "as many cells in every line"),
         ("user,date,temp\nann,1,1\nAnn,2,1\n", "'ann' and 'Ann' differ only in case"),
     ],
 )
@@ -85,6 +88,13 @@ def test_tables_round_trip(tmp_path, name):
     assert found["date"].astype(str).tolist() == ["2024-03-01"] * 7
     assert list(map(float, found["x"])) == table["x"].tolist()
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_clocks_zones_and_named_indexes_are_written(tmp_path):
+    times = pd.to_datetime(["2024-01-02 00:00", "2024-01-02 20:00"])
+    table = pd.DataFrame({"t": times, "zoned": times.tz_localize("Europe/Berlin")}, pd.Index(["a", "b"], name="from"))
+    write_table(table, tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text() == table.to_csv()
 
 
 def test_text_is_not_written_as_a_formula(tmp_path):

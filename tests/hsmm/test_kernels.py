@@ -166,6 +166,16 @@ def test_the_best_score_has_the_best_path_as_its_gradient():
     assert_allclose(gradient, jax.nn.one_hot(kernels.viterbi(chain, table, lengths).states, 3, axis=1))
 
 
+def test_an_impossible_subject_leaves_the_others_gradients_alone():
+    laws, table, lengths = random_case(3, (3, 1, 9), 7)
+    spoilt, lengths = table.copy(), jnp.array(lengths)
+    spoilt[0, :, 1] = -np.inf
+    gradient = jax.jit(jax.grad(lambda chain, table: kernels.log_likelihood(chain, table, lengths)[0]))
+    assert_allclose(
+        *(gradient(Chain.padded(*laws), logs).sojourns for logs in (spoilt, table)), atol=1e-10, equal_nan=False
+    )
+
+
 def test_nan_in_the_input_is_nan_in_the_result():
     laws, table, lengths = random_case(3, (3, 1, 9), 7)
     table[0, 1, 0] = np.nan

@@ -39,6 +39,11 @@ def test_a_logged_day_without_bleeding_has_none():
     assert np.isnan(MODEL.read(logs).values[1]).all()
 
 
+def test_a_misnamed_variable_is_pointed_out(caplog):
+    MODEL.read(LOGS.rename(columns={"temp": "temperature"}))
+    assert "no column for temp" in caplog.text
+
+
 def test_a_saved_model_still_prepares_logs(tmp_path):
     save_model(MODEL, tmp_path / "model.json")
     assert load_model(tmp_path / "model.json") == MODEL
@@ -56,6 +61,7 @@ def test_a_saved_model_still_prepares_logs(tmp_path):
         ({"LH": "pos", "date": ["2024-01-01", "9999-12-31", "2024-01-03"]}, "date 9999-12-31: .*mistyped"),
         ({"LH": "pos", "day": [1, 2.5, 3]}, "column 'day', user 'ann', data row 2: '2.5' is not a whole number"),
         ({"LH": "pos", "user": ["ann", None, "ann"]}, "column 'user', data row 2: the subject is missing"),
+        ({"LH": "pos", "date": [240131, 240201, 240202]}, "column 'date' holds plain numbers"),
         ({"flow": "light"}, "no column for any of the model's variables"),
     ],
 )
