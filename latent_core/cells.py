@@ -114,7 +114,7 @@ def find_levels(column: pd.Series) -> list[str]:
 
 def natural_order(text: str) -> tuple[float, str, str]:
     """Sorts numbers by size, and then other text by the alphabet."""
-    return float(text) if text.isdecimal() else np.inf, text.casefold(), text
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else np.inf, text.casefold(), text
 
 
 def parse_levels(column: pd.Series, levels: Sequence[object]) -> np.ndarray:

@@ -31,6 +31,7 @@ class Evaluation(NamedTuple):
     scores: np.ndarray | None = None  # [named parameter, subject]
     error: np.ndarray | None = None
     effective_size: np.ndarray | None = None
+    signal_variance: np.ndarray | None = None  # [outcome, subject]: summed over values that are not Gaussian
 
 
 class Likelihood:
@@ -113,8 +114,9 @@ def _system(copies: Array, design: Design, shapes: Shapes) -> System:
 @partial(tuned_jit, static=["shapes"])
 def _laplace(flat: Array, design: Design, outcomes: Outcomes, start: Array, *, shapes: Shapes) -> tuple[tuple, Array]:
     system, pull_back = jax.vjp(lambda copies: _system(copies, design, shapes), _own_copies(flat, design))
-    loglik, score, signals = likelihood_and_score(system, outcomes, find_mode(system, outcomes, start, _MODE_TOLERANCE))
-    return (loglik, *pull_back(score)), signals
+    scored = likelihood_and_score(system, outcomes, find_mode(system, outcomes, start, _MODE_TOLERANCE))
+    spread = jnp.where(outcomes.approximated(), scored.signal_variance, 0.0).sum(0)
+    return (scored.log_likelihood, *pull_back(scored.score), None, None, spread), scored.signals
 
 
 @partial(tuned_jit, static=["shapes", "draws", "with_scores"])

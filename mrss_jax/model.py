@@ -15,7 +15,7 @@ from mrss_jax.inference.fit import Method, estimate
 from mrss_jax.likelihood import Likelihood
 from mrss_jax.results import Fit, read_fit
 from mrss_jax.simulate import simulate_study
-from mrss_jax.study import Study
+from mrss_jax.study import Levels, Study
 
 MOST_DRAWS = 100_000
 
@@ -28,7 +28,8 @@ class MRSS(Specification):
     `fixed` holds parameters at given values; fix one loading of each state to set its scale.
 
     The methods take `data`, a DataFrame or a file with the columns `subject` and `time` and those
-    that the formulas name. Outcomes may have empty cells, and times may have gaps.
+    that the formulas name. Outcomes may have empty cells, and times may have gaps. Where a table may lack
+    some of a fit's categories, pass that fit's `levels`.
     """
 
     @classmethod
@@ -68,10 +69,11 @@ class MRSS(Specification):
         likelihood: Method = "sampled",
         draws: int = 1000,
         seed: int = 0,
+        levels: Levels | None = None,
     ) -> pd.DataFrame:
         """Each subject's `loglik`; "sampled" adds its Monte Carlo `error` and the draws' `effective_size`."""
         self._method(likelihood, draws, seed)
-        study = Study(self, data)
+        study = Study(self, data, levels)
         function, values = Likelihood(study), study.parameters.values(parameters)
         result = (
             function.laplace(values)
@@ -79,12 +81,16 @@ class MRSS(Specification):
             else function.sampled(values, draws, seed, with_scores=False)
         )
         function.require_finite(result.loglik, "at these parameters")
-        columns = {name: part for name, part in result._replace(scores=None)._asdict().items() if part is not None}
-        return pd.DataFrame({self.subject: study.panel.subjects, **columns})
+        table = pd.DataFrame({self.subject: study.panel.subjects, "loglik": result.loglik})
+        return (
+            table if likelihood == "laplace" else table.assign(error=result.error, effective_size=result.effective_size)
+        )
 
-    def simulate(self, design: Table, parameters: Mapping[str, float], *, seed: int = 0) -> pd.DataFrame:
+    def simulate(
+        self, design: Table, parameters: Mapping[str, float], *, seed: int = 0, levels: Levels | None = None
+    ) -> pd.DataFrame:
         """Outcomes, and each state as `true_<state>`, for the subjects, times and covariates of `design`."""
-        return simulate_study(self, design, parameters, as_seed(seed))
+        return simulate_study(self, design, parameters, levels, as_seed(seed))
 
     @property
     def _is_gaussian(self) -> bool:

@@ -12,7 +12,7 @@ from latent_core.errors import InputError
 from latent_core.files import FilePath
 from latent_core.panel import Table
 from mrss_jax.components.specification import Specification
-from mrss_jax.inference.fit import Estimates
+from mrss_jax.inference.search import Estimates
 from mrss_jax.likelihood import Likelihood
 from mrss_jax.study import Levels, Study
 

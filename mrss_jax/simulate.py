@@ -10,17 +10,18 @@ import pandas as pd
 from latent_core.batches import plan_batches
 from latent_core.errors import InputError, NumericalError
 from latent_core.panel import Panel, Table
-from mrss_jax.components.families import Gaussian
 from mrss_jax.components.formulas import ColumnMaker
 from mrss_jax.components.parameters import split_arrays
 from mrss_jax.components.specification import Specification
 from mrss_jax.kernels import Outcomes, build_system, sample_states
-from mrss_jax.study import Study
+from mrss_jax.study import Levels, Study
 
 _build_system = jax.jit(build_system)
 
 
-def simulate_study(model: Specification, design: Table, parameters: Mapping[str, float], seed: int) -> pd.DataFrame:
+def simulate_study(
+    model: Specification, design: Table, parameters: Mapping[str, float], levels: Levels | None, seed: int
+) -> pd.DataFrame:
     panel, rng = Panel(design, model.subject, model.time), np.random.default_rng(seed)
     needs = {
         outcome.name: {factor.column for term in outcome.terms for factor in term.factors} for outcome in model.parsed
@@ -29,7 +30,7 @@ def simulate_study(model: Specification, design: Table, parameters: Mapping[str,
     for name in sorted(set().union(*needs.values()) - {*needs, *model.states, *table}):
         table[name] = panel.column(name).array
     table = table.assign(**dict.fromkeys(needs, 0.0))
-    study = Study(model, table)
+    study = Study(model, table, levels)
     values = study.parameters.values(parameters)
     by_name = dict(zip(study.parameters.names, values, strict=True))
     states = dict(zip(model.states, _draw_states(study, values, rng).T, strict=True))
@@ -61,7 +62,9 @@ def _draw_states(study: Study, values: np.ndarray, rng: np.random.Generator) -> 
     with jax.enable_x64(True):
         for batch in plan_batches(study.panel.lengths, cells=2**16, most_lanes=1024, shape_price=10**7):
             design, outcomes = study.pack(batch)
-            unseen = Outcomes.of([Gaussian()] * len(study.outcomes), np.full(outcomes.values.shape, np.nan))
+            unseen = Outcomes.of(["gaussian"] * len(study.outcomes), np.full(outcomes.values.shape, np.nan))
             key = jax.random.key(rng.integers(2**32))
             batch.unpack(np.asarray(sample_states(key, _build_system(parameters, design), unseen, 1))[0], states)
+    if not np.isfinite(states).all():
+        raise NumericalError("cannot draw the states: they explode over these times")
     return states

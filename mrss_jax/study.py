@@ -1,18 +1,16 @@
 """A model bound to a table: checked values, design columns and named parameters."""
 
-import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from latent_core.batches import Batch
 from latent_core.panel import Panel, Table
-from mrss_jax.components.families import FAMILIES
 from mrss_jax.components.formulas import Column, ColumnMaker
 from mrss_jax.components.parameters import Entry, ParameterTable, array_shapes, dynamics_entries
 from mrss_jax.components.specification import Outcome, Specification
 from mrss_jax.kernels import Design, Outcomes
+from mrss_jax.kernels.families import FAMILIES
 from mrss_jax.kernels.system import PADDING
 
 Levels = Mapping[str, Sequence[str]]
@@ -28,6 +26,7 @@ class Study:
         self.values = np.stack([self._checked_values(outcome) for outcome in self.outcomes], 1)
         self.steps = np.diff(self.panel.steps, prepend=0)
         self.steps[self.panel.starts] = 0
+        self._longest_step = int(self.steps.max())
 
         maker = ColumnMaker(self.panel, levels)
         self.columns = [
@@ -60,13 +59,9 @@ class Study:
         )
 
     def pack(self, batch: Batch) -> tuple[Design, Outcomes]:
-        pack: Any = batch.pack  # The kernels take NumPy arrays as well as JAX's.
-        design = Design(pack(self.steps, PADDING), pack(self.gates, 0), pack(self.covariates, 0), self._step_bits)
-        return design, Outcomes.of([outcome.family for outcome in self.outcomes], pack(self.values, np.nan))
-
-    @functools.cached_property
-    def _step_bits(self) -> int:
-        return max(int(self.steps.max()).bit_length(), 1)
+        columns = batch.pack(self.steps, PADDING), batch.pack(self.gates, 0), batch.pack(self.covariates, 0)
+        families = [outcome.family.name for outcome in self.outcomes]
+        return Design.of(*columns, self._longest_step), Outcomes.of(families, batch.pack(self.values, np.nan))
 
     def _checked_values(self, outcome: Outcome) -> np.ndarray:
         values = self.panel.numbers(outcome.name)

@@ -135,6 +135,10 @@ class ColumnMaker:
             factor.function == "C" or (factor.label == name and not holds_numbers(panel.column(name)))
         ):
             self.levels[factor.label] = levels = find_levels(panel.column(name))
+            if len(levels) < 2:
+                raise InputError(
+                    f"column '{name}' has fewer than two categories; for a part of a fit's data, pass its levels"
+                )
             if factor.function != "C" and len(levels) > _MANY_LEVELS:
                 raise InputError(
                     f"column '{name}' holds {len(levels)} different texts, such as {levels[0]!r}; "

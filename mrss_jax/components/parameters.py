@@ -56,6 +56,8 @@ def split_arrays(flat: Any, shapes: Shapes) -> Parameters:
 
 def dynamics_entries(model: Specification) -> list[Entry]:
     states = list(enumerate(model.states))
+    held = {_spelling(name): value for name, value in model.fixed.items()}
+    still = {i for i, state in states if held.get(("noise", state, state)) == 0}  # These covary with nothing.
     pairs = [((i, j), f"[{one},{other}]") for i, one in states for j, other in states]
     return [
         *(
@@ -64,7 +66,7 @@ def dynamics_entries(model: Specification) -> list[Entry]:
         ),
         *(Entry(f"drift[{state}]", "drift", (i,), not model.drift) for i, state in states),
         *(
-            Entry(f"noise{label}", "noise", (i, j), i != j and model.noise != "full")
+            Entry(f"noise{label}", "noise", (i, j), i != j and (model.noise != "full" or bool({i, j} & still)))
             for (i, j), label in pairs
             if i <= j
         ),
@@ -78,6 +80,9 @@ class ParameterTable:
 
     def __init__(self, entries: list[Entry], shapes: Shapes, fixed: Mapping[str, float]) -> None:
         self._known = {_spelling(entry.name): entry for entry in entries}
+        if len(self._known) < len(entries):
+            twice = next(entry.name for entry in entries if self._known[_spelling(entry.name)] is not entry)
+            raise InputError(f"two parameters would be named {twice}; rename a column")
         held = self._checked(fixed)
         self.entries = [entry for entry in entries if not entry.optional or entry.name in held]
         self.names = [entry.name for entry in self.entries]
@@ -105,13 +110,14 @@ class ParameterTable:
         """Slopes in the named parameters, from slopes in every array entry."""
         return flat_scores[self._places] + flat_scores[self._mirrors] * (self._mirrors != self._places)[:, None]
 
-    def is_valid(self, values: np.ndarray) -> bool:
-        """Whether the noise is a covariance matrix."""
+    def is_valid(self, values: np.ndarray, margin: float = -1e-12) -> bool:
+        """Whether the noise is a covariance matrix, whose correlations' eigenvalues all exceed `margin`."""
         if (self._mirrors == self._places).all():
             return True
         noise = np.asarray(split_arrays(self.to_flat(values), self.shapes).noise)
         sd = np.sqrt(np.diag(noise)).clip(1e-150)
-        return bool(np.linalg.eigvalsh(noise / sd / sd[:, None])[0] > -1e-12)
+        correlations = np.where(np.eye(len(sd)), 1.0, noise / sd / sd[:, None])
+        return bool(np.linalg.eigvalsh(correlations)[0] > margin)
 
     def values(self, given: Mapping[str, float], defaults: np.ndarray | None = None) -> np.ndarray:
         """A vector from values by name. Those that are not given or fixed come from `defaults`."""

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from latent_core.documents import as_mapping, as_number, build
 from latent_core.errors import InputError, naming, require_one_of
-from mrss_jax.components.families import FAMILIES, Family
 from mrss_jax.components.formulas import Term, parse_formula
+from mrss_jax.kernels.families import FAMILIES, Family
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Specification:
         names = {state for state in states if isinstance(state, str) and state.isidentifier()}
         if not states or len(names) < len(states):
             raise InputError(f"states must be a list of distinct one-word names, but is {self.states!r}")
+        if clash := names & {self.subject, self.time}:
+            raise InputError(f"state '{min(clash)}' has the name of the subject or time column")
         require_one_of("transition", self.transition, ("diagonal", "full"))
         require_one_of("noise", self.noise, ("diagonal", "full"))
         if self.initial != "estimated":
@@ -67,7 +69,9 @@ class Specification:
             with naming(f"outcome '{name}'"):
                 require_one_of("family", family, FAMILIES)
                 terms = parse_formula(formula, self.states)
-                if name in self.states or any(factor.column == name for term in terms for factor in term.factors):
+                if name in self.states or any(
+                    factor.column.casefold() == name.casefold() for term in terms for factor in term.factors
+                ):
                     raise InputError("an outcome cannot be a state, or stand in its own formula")
                 return Outcome(name, FAMILIES[family], terms)
 

@@ -27,6 +27,9 @@ class Coordinates:
                 self._basis[index, index] = sd[entry.index]
             elif entry.array == "transition":
                 self._basis[index, index] = sd[entry.index[0]] / sd[entry.index[1]]
+                # The drift moves too, to keep the states' means where they are, however far from 0.
+                if (drift := position.get(f"drift[{study.model.states[entry.index[0]]}]")) is not None:
+                    self._basis[drift, index] = -start.state_mean[entry.index[1]] * self._basis[index, index]
             elif entry.array == "noise" and not entry.is_variance:
                 self._basis[index, index] = sd[entry.index[0]] * sd[entry.index[1]] / 4
         for outcome in range(len(study.outcomes)):

@@ -1,146 +1,93 @@
 """Maximum likelihood: by the Laplace approximation, and then by importance sampling from its optimum."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from latent_core.errors import InputError
-from latent_core.optimise import Optimum, Point, maximise
-from mrss_jax.inference.coordinates import Coordinates
-from mrss_jax.inference.start import starting_values
+from latent_core.optimise import GAIN_TOLERANCE, Optimum
+from mrss_jax.inference.search import Estimates, Search
 from mrss_jax.likelihood import Evaluation, Likelihood
 from mrss_jax.study import Study
 
 Method = Literal["sampled", "laplace"]
 # With fewer effective draws than this, even the Monte Carlo error is unreliable.
 FEWEST_EFFECTIVE_DRAWS = 20
-_FAILURES = {
-    "iteration limit": "stopped at the iteration limit, which max_iterations sets",
-    "stalled": "no step improves the likelihood, yet this is not a peak; simplify the model or try another start",
-}
-_REMEDIES = (
-    "Fix one loading of each state to set its scale, drop any intercept that a state's drift duplicates, "
-    "and look for separation: an outcome that is constant, or that its covariates predict perfectly"
-)
-
-
-@dataclass(frozen=True)
-class Estimates:
-    values: np.ndarray  # [named parameter]
-    covariance: np.ndarray  # [free parameter, free parameter], NaN where there is no standard error
-    loglik: float
-    converged: bool
-    message: str
-    iterations: int
-    monte_carlo_error: float | None = None
-    smallest_effective_size: float | None = None
+# No log density here is close to quadratic over so wide a range of its signal.
+WIDEST_SIGNAL_SD = 5
 
 
 def estimate(
     study: Study, method: Method, start: Mapping[str, float], draws: int, seed: int, most_iterations: int
 ) -> Estimates:
-    likelihood, table = Likelihood(study), study.parameters
-    if table.free.any():
-        values, covariance, optimum, message = _optimise(study, likelihood, method, start, draws, seed, most_iterations)
-        result = Estimates(
-            values, covariance, optimum.point.value, optimum.status == "converged", message, optimum.iterations
-        )
+    likelihood = Likelihood(study)
+    sampled = partial(likelihood.sampled, draws=draws, seed=seed, with_scores=False)
+    if study.parameters.free.any():
+        search, optimum = _laplace_search(study, likelihood, start, most_iterations)
+        result = search.estimates(optimum)
+        collapse = _collapse(study, likelihood.laplace(result.values))
+        if method == "laplace":
+            return result.failed(collapse) if collapse and result.converged else result
+        if result.converged:
+            sampled = partial(sampled, with_scores=True)
+            result = search.estimates(search.climb(sampled, most_iterations, None if collapse else optimum))
     else:
-        values = table.values(start)
+        values = study.parameters.values(start)
         loglik = likelihood.laplace(values).loglik
         likelihood.require_finite(loglik, "at the fixed parameters")
         result = Estimates(values, np.eye(0), float(loglik.sum()), True, "every parameter is fixed", 0)
-    if method == "laplace":
-        return result
+        if method == "laplace":
+            return result
 
-    final = likelihood.sampled(values, draws, seed, with_scores=result.converged and bool(table.free.any()))
+    final = sampled(result.values)
     likelihood.require_finite(final.loglik, "by sampling")
-    assert final.error is not None
-    assert final.effective_size is not None
+    return _with_sampling_checked(study, result, final)
+
+
+def _laplace_search(
+    study: Study, likelihood: Likelihood, start: Mapping[str, float], most_iterations: int
+) -> tuple[Search, Optimum]:
+    """The start takes every state to persist. One that loses its noise may alternate instead, so that is tried too."""
+    search, table = Search(study, likelihood, start), study.parameters
+    optimum = search.climb(likelihood.laplace, most_iterations)
+    has_faded = dict(zip(table.names, search.estimates(optimum).values < search.start / 100, strict=True))
+    open_to_choice = {name for name, free in zip(table.names, table.free, strict=True) if free and name not in start}
+    alternating = {
+        name: -0.5
+        for state in study.model.states
+        if has_faded[f"noise[{state},{state}]"] and (name := f"transition[{state},{state}]") in open_to_choice
+    }
+    if alternating:
+        second = Search(study, likelihood, {**start, **alternating})
+        other = second.climb(likelihood.laplace, most_iterations)
+        if other.point.value > optimum.point.value + 100 * GAIN_TOLERANCE:
+            return second, other
+    return search, optimum
+
+
+def _collapse(study: Study, laplace: Evaluation) -> str | None:
+    """For rare events the Laplace likelihood has a false peak, at a huge variance. Says so if this is it."""
+    assert laplace.signal_variance is not None
+    sd = np.sqrt(laplace.signal_variance.sum(1).clip(0) / (~np.isnan(study.values)).sum(0))
+    if not sd.max() > WIDEST_SIGNAL_SD:
+        return None
+    return (
+        f"the Laplace approximation breaks down for '{study.outcomes[sd.argmax()].name}', whose signal has a "
+        f"posterior sd of {sd.max():.0f}; use the sampled likelihood"
+    )
+
+
+def _with_sampling_checked(study: Study, result: Estimates, sampled: Evaluation) -> Estimates:
+    loglik, errors, sizes = sampled.loglik, np.asarray(sampled.error), np.asarray(sampled.effective_size)
     result = replace(
         result,
-        loglik=float(final.loglik.sum()),
-        monte_carlo_error=float(np.linalg.norm(final.error)),
-        smallest_effective_size=float(final.effective_size.min()),
+        loglik=float(loglik.sum()),
+        monte_carlo_error=float(np.linalg.norm(errors)),
+        smallest_effective_size=float(sizes.min()),
     )
-    if result.converged and final.effective_size.min() < FEWEST_EFFECTIVE_DRAWS:
-        worst = study.panel.subjects[final.effective_size.argmin()]
-        message = (
-            f"the {draws} draws for {study.model.subject} '{worst}' are worth only {final.effective_size.min():.1f}, "
-            "too few to trust; raise draws, or use the Laplace likelihood"
-        )
-        return replace(
-            result,
-            converged=False,
-            message=message,
-            covariance=covariance * np.nan if table.free.any() else result.covariance,
-        )
-    return result
-
-
-def _optimise(
-    study: Study,
-    likelihood: Likelihood,
-    method: Method,
-    given: Mapping[str, float],
-    draws: int,
-    seed: int,
-    most_iterations: int,
-) -> tuple[np.ndarray, np.ndarray, Optimum, str]:
-    table, start = study.parameters, starting_values(study)
-    start = replace(start, values=table.values(given, start.values))
-    if (stuck := table.free & table.is_variance & (start.values == 0)).any():
-        raise InputError(f"{table.names[stuck.argmax()]} cannot start at 0; give it a positive start, or fix it")
-    coordinates = Coordinates(study, start)
-
-    def objective(evaluate: Callable[[np.ndarray], Evaluation], position: np.ndarray, where: str = "") -> Point:
-        values = coordinates.values(position)
-        if not table.is_valid(values):
-            return Point(position, np.nan, np.empty(0))
-        loglik, scores, *_ = evaluate(values)
-        assert scores is not None
-        by_subject = loglik + 0 * scores[table.free].sum(0)
-        if where:
-            likelihood.require_finite(by_subject, where)
-        value = float(by_subject.sum())
-        return Point(
-            position, value if np.isfinite(value) else np.nan, coordinates.jacobian(position).T @ scores[table.free]
-        )
-
-    with np.errstate(all="ignore"):  # Trial steps may overflow; they are then rejected.
-        laplace = partial(objective, likelihood.laplace)
-        optimum = maximise(laplace, laplace(np.zeros(len(coordinates)), "at the starting values"), most_iterations)
-        if method == "sampled" and optimum.status == "converged":
-            sampled = partial(objective, partial(likelihood.sampled, draws=draws, seed=seed, with_scores=True))
-            first = sampled(optimum.point.position, "by sampling")
-            refined = maximise(sampled, first, most_iterations - optimum.iterations, optimum.information)
-            optimum = replace(refined, iterations=optimum.iterations + refined.iterations)
-    covariance, message = _verdict(
-        optimum, coordinates, np.array(table.names)[table.free], table.is_variance[table.free]
-    )
-    return coordinates.values(optimum.point.position), covariance, optimum, message
-
-
-def _verdict(
-    optimum: Optimum, coordinates: Coordinates, names: np.ndarray, is_variance: np.ndarray
-) -> tuple[np.ndarray, str]:
-    """The covariance of the free parameters, and what there is to say about the fit."""
-    position = optimum.point.position
-    if optimum.status != "converged" or optimum.information is None:
-        reasons = [_FAILURES[optimum.status]] if optimum.status in _FAILURES else []
-        if len(flat := names[coordinates.involved(optimum.flat_directions())]):
-            reasons.append(f"the data do not determine {', '.join(flat)}. {_REMEDIES}")
-        return np.full((len(names), len(names)), np.nan), "; ".join(reasons)
-    spread, jacobian = np.linalg.inv(optimum.information), coordinates.jacobian(position)
-    covariance = jacobian @ spread @ jacobian.T
-    vanished = is_variance & (abs(coordinates.variance_roots(position)) < 0.05 * np.sqrt(np.diag(spread)))
-    if not vanished.any():
-        return covariance, "converged"
-    covariance[vanished] = covariance[:, vanished] = np.nan
-    return (
-        covariance,
-        f"converged, with {', '.join(names[vanished])} at the boundary 0, where no standard error applies",
-    )
+    if not result.converged or sizes.min() >= FEWEST_EFFECTIVE_DRAWS:
+        return result
+    worst = f"{study.model.subject} '{study.panel.subjects[sizes.argmin()]}'"
+    return result.failed(f"the draws for {worst} are worth only {sizes.min():.1f}, too few to trust; raise draws")

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mrss_jax.components.families import Family
 from mrss_jax.components.formulas import Column
 from mrss_jax.components.parameters import split_arrays
+from mrss_jax.kernels.families import Family
 from mrss_jax.study import Study
 
 _OVERDISPERSION = 0.5  # assumed variance that the states add to a non-Gaussian outcome's signal
@@ -44,6 +44,9 @@ def starting_values(study: Study) -> Start:
     anchors = _choose_anchors(study, arrays)
     mean, sd, stand_ins = np.zeros(states), np.ones(states), np.zeros((states, len(study.panel)))
     explained = np.zeros(len(study.outcomes))
+    # Twice what fixed covariances need, beside the other state's variance or else one like it.
+    partners = np.where(np.diag(arrays.noise) > 0, np.diag(arrays.noise), abs(arrays.noise).clip(1e-300))
+    least_noise = 2 * states * np.nansum(arrays.noise**2 / partners, 1)
     for state, (index, column) in anchors.items():
         sharing = [other for other, anchor in anchors.items() if anchor[0] == index]
         persistence, share = _autocorrelation(study, residuals[index])
@@ -65,11 +68,11 @@ def starting_values(study: Study) -> Start:
             np.sqrt(variance) / abs(loading * gate),
         )
         stand_ins[state] = mean[state] + share * np.nan_to_num(residuals[index]) * column.values / gate**2 / loading
-        _fill(arrays.noise, (state, state), sd[state] ** 2 * renewal)
+        _fill(arrays.noise, (state, state), max(sd[state] ** 2 * renewal, least_noise[state]))
 
     for state in range(states):
         _fill(arrays.transition, (state, state), 0.5)
-        _fill(arrays.noise, (state, state), 0.5)
+        _fill(arrays.noise, (state, state), max(0.5, least_noise[state]))
         _fill(arrays.drift, state, mean[state] * (1 - arrays.transition[state, state]))
         _fill(arrays.initial_mean, state, mean[state])
         _fill(arrays.initial_variance, (state, state), sd[state] ** 2)

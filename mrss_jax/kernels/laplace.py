@@ -38,6 +38,13 @@ class Posterior(NamedTuple):
     signals: Array  # [row, outcome, subject], at the mode
 
 
+class Scored(NamedTuple):
+    log_likelihood: Array  # [subject]
+    score: System  # its slope in each of the system's entries
+    signals: Array  # [row, outcome, subject], one step nearer the mode
+    signal_variance: Array  # [row, outcome, subject]
+
+
 class Approximation(NamedTuple):
     local: Local
     filtered: Filtered
@@ -107,7 +114,7 @@ def _likelihood(system: System, outcomes: Outcomes, start: Array | None) -> Arra
 @jax.jit
 def _(inputs: tuple[System, Outcomes, Array | None], tangents: tuple[System, Outcomes, Array]) -> tuple[Array, Array]:
     system, outcomes, start = inputs
-    loglik, score, _ = likelihood_and_score(system, outcomes, differentiable_mode(system, outcomes, start))
+    loglik, score, *_ = likelihood_and_score(system, outcomes, differentiable_mode(system, outcomes, start))
     terms = [(slope * change).reshape(-1, len(loglik)).sum(0) for slope, change in zip(score, tangents[0], strict=True)]
     return loglik, jnp.stack(terms).sum(0)
 
@@ -118,8 +125,8 @@ def laplace_likelihood(system: System, outcomes: Outcomes, start: Array | None =
     return _likelihood(system, outcomes, start)
 
 
-def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> tuple[Array, System, Array]:
-    """From signals near the mode: the likelihood, its gradient in `system`, and signals nearer still.
+def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> Scored:
+    """The likelihood and its gradient, from signals near the mode.
 
     The gradient is built from the smoothers' output, so reverse mode never has to enter a scan.
     """
@@ -150,7 +157,7 @@ def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> 
     )
     # The last term is the first-order effect of the distance that is left to the mode.
     loglik = approximation.log_likelihood(outcomes) + (push * (means.signals - readings.centre)).sum((0, 1))
-    return loglik, score, means.signals + system.offsets
+    return Scored(loglik, score, means.signals + system.offsets, spread.signals)
 
 
 def _before(rows: Array) -> Array:

@@ -3,33 +3,17 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from latent_core.errors import InputError, require_one_of
+from mrss_jax.kernels.families import FAMILIES, Family
 from mrss_jax.kernels.kalman import Readings
 from mrss_jax.kernels.system import System
-
-
-class Density(Protocol):
-    """What the kernels need of a family. The log of its curvature must be concave in the signal."""
-
-    is_gaussian: bool  # If so, the filter takes its values exactly, and only `constant` is used.
-
-    def constant(self, values: np.ndarray) -> np.ndarray:
-        """The part of the log density that no parameter changes."""
-
-    def log_density(self, values: Array, signals: Array) -> Array:
-        """The rest of it."""
-
-    def derivatives(self, values: Array, signals: Array) -> tuple[Array, Array, Array]:
-        """Its slope, its curvature (positive), and the slope of the log of that curvature."""
-
-    def guess(self, values: Any) -> Any:
-        """A finite signal that suits each value taken alone."""
 
 
 class Local(NamedTuple):
@@ -45,15 +29,22 @@ class Local(NamedTuple):
 class Outcomes:
     """Outcomes of one family are fastest side by side."""
 
-    families: tuple[Density, ...] = field(metadata={"static": True})
+    families: tuple[Family, ...] = field(metadata={"static": True})
     values: Array  # [row, outcome, subject], NaN where empty
     constant: Array  # [subject]
 
     @classmethod
-    def of(cls, families: Sequence[Density], values: np.ndarray) -> "Outcomes":
-        constants = [family.constant(values[:, index]) for index, family in enumerate(families)]
-        constant = np.where(np.isnan(values), 0.0, np.stack(constants, 1)).sum((0, 1))
-        return cls(tuple(families), values, constant)  # type: ignore[arg-type]
+    def of(cls, families: Sequence[str], values: Any) -> "Outcomes":
+        """Check the values, outside any `jit`; the result can then be passed into one."""
+        values, constant = np.asarray(values, float), 0.0
+        if values.ndim != 3 or values.shape[1] != len(families):
+            raise InputError(f"values must be [row, {len(families)} outcomes, subject], not {values.shape}")
+        for name, own in zip(families, values.swapaxes(0, 1), strict=True):
+            require_one_of("family", name, FAMILIES)
+            if not (FAMILIES[name].accepts(own) | np.isnan(own)).all():
+                raise InputError(f"a {name} value must be {FAMILIES[name].allowed}")
+            constant += np.where(np.isnan(own), 0.0, FAMILIES[name].constant(own)).sum(0)
+        return cls(tuple(FAMILIES[name] for name in families), values, constant)  # type: ignore[arg-type]
 
     @property
     def all_gaussian(self) -> bool:
@@ -63,7 +54,7 @@ class Outcomes:
         """Which cells hold a value that is not Gaussian."""
         return ~jnp.isnan(self.values) & np.array([not family.is_gaussian for family in self.families])[:, None]
 
-    def groups(self) -> Iterator[tuple[Density, slice]]:
+    def groups(self) -> Iterator[tuple[Family, slice]]:
         start = 0
         for family, members in itertools.groupby(self.families):
             stop = start + len(list(members))
@@ -74,7 +65,7 @@ class Outcomes:
         return self._by_group(lambda family, values, seen, own: family.guess(values))
 
     def expand(self, system: System, signals: Array) -> Local:
-        def group(family: Density, values: Array, seen: Array, own: slice) -> Local:
+        def group(family: Family, values: Array, seen: Array, own: slice) -> Local:
             offsets, zero = system.offsets[:, own], jnp.zeros_like(values)
             if family.is_gaussian:
                 variances = jnp.where(seen, system.variances[:, own], 1.0)
@@ -86,7 +77,7 @@ class Outcomes:
 
         return self._by_group(group)
 
-    def _by_group(self, function: Callable[[Density, Array, Array, slice], Any]) -> Any:
+    def _by_group(self, function: Callable[[Family, Array, Array, slice], Any]) -> Any:
         seen = ~jnp.isnan(self.values)
         values = jnp.where(seen, self.values, 0.0)
         parts = [function(family, values[:, own], seen[:, own], own) for family, own in self.groups()]

@@ -8,10 +8,11 @@ row's move, and rows at the same time are joined by the identity.
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from latent_core.compute import add_up
@@ -50,6 +51,12 @@ class Design:
     covariates: Array  # [row, covariate, subject]
     step_bits: int = field(metadata={"static": True})  # binary digits in the largest step
 
+    @classmethod
+    def of(cls, steps: Any, gates: Any, covariates: Any, longest_step: int | None = None) -> "Design":
+        """Give `longest_step` if `steps` is traced, or so that several designs share compiled code."""
+        longest = int(np.max(np.asarray(steps))) if longest_step is None else longest_step
+        return cls(steps, gates, covariates, max(longest, 1).bit_length())
+
 
 class _Move(NamedTuple):
     transition: Array
@@ -86,10 +93,11 @@ def build_system(parameters: Parameters, design: Design) -> System:
     start = _Move(nothing.transition, parameters.initial_mean, parameters.initial_variance)
     moves = nothing.where(steps == PADDING, start.where(jnp.arange(rows)[:, None] == 0, moves))
 
+    too_long = (steps >> design.step_bits > 0) & (jnp.arange(rows)[:, None] > 0)
     gates = range(design.gates.shape[1])
     return System(
         transition=moves.transition,
-        drift=moves.drift,
+        drift=jnp.where(too_long[:, None], jnp.nan, moves.drift),
         noise=moves.noise,
         loadings=add_up(parameters.loadings[:, :, gate] * design.gates[:, gate, None, None] for gate in gates),
         offsets=(parameters.coefficients * design.covariates[:, None]).sum(2),

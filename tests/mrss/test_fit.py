@@ -77,6 +77,7 @@ def test_full_matrices_without_observation_noise_are_a_var():
     fit, truth = model.fit(data), sm.tsa.VAR(data[["u", "v"]].to_numpy()).fit(1)
     expected = [*truth.coefs.ravel(), *truth.intercept, *truth.sigma_u_mle[np.triu_indices(2)]]
     assert_allclose(fit.parameters.loc[names, "estimate"], expected, atol=1e-3)
+    assert replace(model, fixed=fixed | {"noise[b,a]": 2}).fit(data).converged
 
 
 def test_the_sampled_fit_finds_the_exact_optimum_that_laplace_misses():
@@ -187,10 +188,44 @@ def test_what_is_not_a_peak_is_not_converged():
         assert fit.parameters["se"].isna().all()
 
 
+def test_the_false_laplace_peak_of_rare_events_is_not_converged():
+    truth = {"y~Intercept": -3, "transition[s,s]": 0.8, "noise[s,s]": 1, "initial_variance[s]": 2}
+    model = one_state("bernoulli")
+    data = model.simulate(grid(40, 20), truth)
+    laplace, sampled = model.fit(data, likelihood="laplace"), model.fit(data)
+    assert not laplace.converged
+    assert "breaks down for 'y'" in laplace.message
+    free = sampled.parameters.loc[list(truth)]
+    assert (abs(free["estimate"] - pd.Series(truth)) < 3 * free["se"]).all()
+
+
+def test_an_alternating_state_beside_a_constant_one_is_found():
+    outcomes = {"y": {"family": "gaussian", "formula": "u + s"}}
+    model = MRSS(
+        states=["u", "s"], outcomes=outcomes, fixed={"y~s": 1, "y~u": 1, "transition[u,u]": 1, "noise[u,u]": 0}
+    )
+    truth = AR1 | {"transition[s,s]": -0.5, "variance[y]": 1, "initial_variance[u]": 2}
+    data = model.simulate(grid(), truth)
+    assert model.fit(data).loglik == pytest.approx(model.fit(data, start=truth).loglik, abs=1e-4)
+
+
+def test_a_state_far_from_zero():
+    model, data = replace(one_state(formula="0 + s"), drift=True), one_state().simulate(grid(), AR1)
+    near, far = (model.fit(data.assign(y=data["y"] + origin)) for origin in (0, 1e4))
+    assert far.converged
+    assert_allclose(
+        far.parameters.loc["transition[s,s]", :"upper"].tolist(),
+        near.parameters.loc["transition[s,s]", :"upper"].tolist(),
+        rtol=1e-3,
+    )
+
+
 def test_a_numerical_failure_is_an_error():
     data = one_state().simulate(grid(), AR1)
     with pytest.raises(NumericalError, match="subject '0' cannot be computed"):
         one_state().log_likelihood(data, AR1 | {"variance[y]": 0, "noise[s,s]": 0})
+    with pytest.raises(NumericalError, match="explode"):
+        one_state().simulate(grid().assign(time=grid()["time"] * 1000), AR1 | {"transition[s,s]": 2})
 
 
 def test_saving(paper_fit, tmp_path):
@@ -201,9 +236,14 @@ def test_saving(paper_fit, tmp_path):
     assert_frame_equal(loaded.covariance, paper_fit.covariance, check_exact=True)
 
 
-def test_an_unseen_category_is_refused():
+def test_categories():
     data = grid().assign(y=np.random.default_rng(0).normal(size=640))
-    fit = one_state(formula="arm + s", fixed=RANDOM_INTERCEPT).fit(data)
+    fit = one_state(formula="arm + C(x) + s", fixed=RANDOM_INTERCEPT).fit(
+        data := data.assign(x=np.resize([1, -2, 0.5, 10], 640))
+    )
+    assert fit.levels == {"arm": ["a", "b", "c"], "C(x)": ["-2", "0.5", "1", "10"]}
+    arm_b = fit.model.simulate(data.assign(arm="b"), fit.parameters["estimate"], levels=fit.levels)
+    assert len(fit.model.log_likelihood(arm_b, fit.parameters["estimate"], levels=fit.levels)) == 40
     with pytest.raises(InputError, match="column 'arm', subject '0', time 0: 'd' is not a known level"):
         fit.states(data.assign(arm="d"))
 

@@ -12,7 +12,6 @@ from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 from latent_core.errors import InputError
 from mrss_jax import kernels
-from mrss_jax.components.families import FAMILIES
 from mrss_jax.kernels import Design, Outcomes, Parameters, System, build_system
 from mrss_jax.kernels.kalman import kalman_filter
 from mrss_jax.kernels.system import PADDING
@@ -22,10 +21,6 @@ pytestmark = pytest.mark.usefixtures("x64")
 seeds = st.integers(0, 2**32 - 1)
 MIXED, GAUSSIAN = ("poisson", "gaussian", "bernoulli", "bernoulli"), ("gaussian",) * 3
 posterior_of, system_of = jax.jit(kernels.laplace_posterior), jax.jit(build_system)
-
-
-def outcomes_of(families, values):
-    return Outcomes.of([FAMILIES[name] for name in families], np.asarray(values, float))
 
 
 def random_case(seed, families, rank=3, rows=7, states=3, subjects=3):
@@ -57,7 +52,7 @@ def random_case(seed, families, rank=3, rows=7, states=3, subjects=3):
     }
     values = np.stack([draw[name]((rows, subjects)) for name in families], 1) * 1.0
     values[(rng.random(values.shape) < 0.2) | ~present[:, None]] = np.nan
-    return (jax.tree.map(lambda part: part[..., None], parameters), design, outcomes_of(families, values), lengths)
+    return (jax.tree.map(lambda part: part[..., None], parameters), design, Outcomes.of(families, values), lengths)
 
 
 def one_subject(tree, subject, length):
@@ -68,7 +63,7 @@ def model_s(families, values, loading=1.0):
     """One time point, and one N(0, 1) state on which every outcome loads."""
     cells, one = (1, len(families), 1), np.ones((1, 1, 1, 1))
     system = System(0 * one, 0 * one[0], one, np.full(cells, loading)[..., None], np.zeros(cells), np.ones(cells))
-    return system, outcomes_of(families, np.reshape(values, cells))
+    return system, Outcomes.of(families, np.reshape(values, cells))
 
 
 @pytest.mark.parametrize("families", [MIXED, GAUSSIAN])
@@ -118,9 +113,10 @@ def test_filter_smoother_and_gaps_match_statsmodels():
 def test_no_observation_noise_across_a_gap():
     one = np.ones((1, 1, 1))
     parameters = Parameters(one[None], 0 * one, 0 * one[0], 0.5 * one, 0 * one[0], 0.75 * one, 0 * one[0], one)
-    design = Design(np.array([[0], [3]]), np.ones((2, 1, 1)), np.ones((2, 1, 1)), 2)
-    outcomes = outcomes_of(["gaussian"], np.ones((2, 1, 1)))
+    design = Design.of(np.array([[0], [3]]), np.ones((2, 1, 1)), np.ones((2, 1, 1)))
+    outcomes = Outcomes.of(["gaussian"], np.ones((2, 1, 1)))
     assert_allclose(kernels.laplace_likelihood(build_system(parameters, design), outcomes), -2.718892, atol=1e-6)
+    assert np.isnan(kernels.laplace_likelihood(build_system(parameters, replace(design, step_bits=1)), outcomes))
 
 
 @pytest.mark.parametrize(("count", "mode", "loglik"), [(3, 0.792060, -2.520014), (1000, 6.900831, -31.658470)])
@@ -242,7 +238,7 @@ def test_sampled_likelihood_and_its_error_match_quadrature_over_three_times():
         one,
     )
     design = Design(np.ones((3, copies), int), np.ones((3, 1, copies)), np.ones((3, 1, copies)), 1)
-    outcomes = outcomes_of(["bernoulli", "poisson"], np.repeat(values[..., None], copies, -1))
+    outcomes = Outcomes.of(["bernoulli", "poisson"], np.repeat(values[..., None], copies, -1))
     sampled = kernels.sampled_likelihood(jax.random.key(2), build_system(parameters, design), outcomes, 2000)
 
     nodes, weights = special.roots_hermitenorm(60)
@@ -261,6 +257,8 @@ def test_sampled_likelihood_and_its_error_match_quadrature_over_three_times():
 
 def test_refusals():
     case = model_s(["poisson"], [3])
+    with pytest.raises(InputError, match="must be 0 or 1"):
+        model_s(["bernoulli"], [2])
     with pytest.raises(InputError, match="even number"):
         kernels.sampled_likelihood(jax.random.key(0), *case, 7)
     with jax.enable_x64(False), pytest.raises(InputError, match="float64"):

@@ -1,4 +1,4 @@
-"""The outcomes' laws, given their signals. `kernels.outcomes.Density` explains the methods."""
+"""The outcomes' laws, given their signals."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,22 +11,32 @@ from scipy import special
 
 @dataclass(frozen=True)
 class Family:
-    is_gaussian = False
+    """The mode search's step control needs the log of a family's curvature to be concave in the signal."""
+
+    is_gaussian = False  # If so, the filter takes the values exactly, and needs only `constant`.
     allowed = "a number"
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
 
     def accepts(self, values: np.ndarray) -> np.ndarray:
         return np.ones(values.shape, bool)
 
     def constant(self, values: np.ndarray) -> np.ndarray:
+        """The part of the log density that no parameter changes."""
         return np.zeros_like(values)
 
     def log_density(self, values: Array, signals: Array) -> Array:
+        """The rest of it."""
         raise NotImplementedError
 
     def derivatives(self, values: Array, signals: Array) -> tuple[Array, Array, Array]:
+        """The log density's slope, its curvature (positive), and the slope of the log of that curvature."""
         raise NotImplementedError
 
     def guess(self, values: Any) -> Any:
+        """A finite signal that suits each value taken alone, in NumPy or JAX."""
         return values
 
     def moments(self, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,4 +115,4 @@ class Poisson(Family):
         return rng.poisson(np.exp(signals))
 
 
-FAMILIES: dict[str, Family] = {"bernoulli": Bernoulli(), "poisson": Poisson(), "gaussian": Gaussian()}
+FAMILIES: dict[str, Family] = {family.name: family for family in (Bernoulli(), Poisson(), Gaussian())}
