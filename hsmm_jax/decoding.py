@@ -53,8 +53,8 @@ def smooth_batch(chain: Chain, table: Array, lengths: np.ndarray, *, count: bool
 
 
 def plan(lengths: np.ndarray) -> list[Batch]:
-    # Sixteen lanes keep the queue of sojourns in cache. The kernels skip padding, so it is cheap.
-    return plan_batches(lengths, cells=2**16, most_lanes=16, shape_price=20_000_000)
+    # Eight lanes fill a vector and keep the queue of sojourns in cache. The kernels skip padding, so it is cheap.
+    return plan_batches(lengths, cells=2**16, most_lanes=8, shape_price=20_000_000)
 
 
 def decode(chain: Chain, observation: Observation, logs: Logs, wanted: Wanted) -> Decoded:

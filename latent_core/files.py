@@ -79,10 +79,7 @@ def write_table(table: pd.DataFrame, path: FilePath) -> None:
         with _database() as database:
             try:
                 compression = _COMPRESSIONS.get(path.suffix.lower(), "none")
-                # DuckDB would rename `m` beside `M`, so the header is passed as text.
-                rows = database.from_df(cells.set_axis([f"c{index}" for index in range(cells.shape[1])], axis=1))
-                named = [duckdb.ColumnExpression(f"c{index}").alias(name) for index, name in enumerate(cells.columns)]
-                rows.select(*named).write_csv(str(scratch), sep=_SEPARATORS[extension], compression=compression)
+                database.from_df(cells).write_csv(str(scratch), sep=_SEPARATORS[extension], compression=compression)
             except duckdb.IOException as error:
                 raise OSError(str(error)) from error
 

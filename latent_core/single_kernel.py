@@ -1,7 +1,7 @@
 """A hint that has XLA compile a loop over small arrays as one CPU function, not one call per operation.
 
-That is two to four times faster. JAX 0.10, the last for Python 3.11, needs the hint; newer versions
-do it unasked, and get the loop as it is.
+That is two to four times faster. JAX 0.10, the last for Python 3.11, needs the hint. JAX 0.12
+does it unasked, and any version after 0.10 gets the loop as it is.
 """
 
 from collections.abc import Callable

@@ -67,6 +67,7 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
             staying = occupied[-1] - beginning[day]
         possible = observed[::-1] & (block.log_emissions > -jnp.inf)
         probabilities = jnp.where(possible, _clip_rounding(jnp.stack(occupied[::-1])), 0.0)
+        probabilities = jnp.where(observed[::-1] & ~jnp.isfinite(loglik), jnp.nan, probabilities)
 
         tally = carry.tally
         if tally is not None:
@@ -76,6 +77,7 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
 
     start = forward.start(subjects), jnp.zeros(subjects)
     (end, loglik), history = scan_blocks(step_forward, start, blocks, lengths)
+    loglik = jnp.where(lengths == 0, 0.0, jnp.where(loglik < LOG_ZERO / 2, -jnp.inf, loglik))
     queued = ring.to_probability(ring.divide(end.queue, end.total)).sum(1)
     last = _Backward(
         front=backward.start(subjects),
@@ -89,15 +91,12 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
     # Some sojourn begins on the first day, so this is the ratio of the two passes' likelihoods.
     ratio = first.beginning.sum(0) + ring.to_probability(ring.times(first.weight, jnp.array(ring.floor)))
     certified = (abs(ratio - 1) < AGREEMENT) | (lengths == 0)
-    loglik = jnp.where(lengths == 0, 0.0, jnp.where(loglik < LOG_ZERO / 2, -jnp.inf, loglik))
     counts = None
     if first.tally is not None:
         counts = first.tally.counts(backward, chain, jnp.where(lengths > 0, first.beginning, 0.0))
         certified &= jnp.isfinite(counts.sojourns.sum((0, 1)) + counts.transitions.sum((0, 1)))
-    probabilities, counts = jax.tree.map(
-        lambda values: jnp.where(jnp.isfinite(loglik), values, jnp.nan), (join_days(probabilities, days), counts)
-    )
-    return Smoothed(loglik, probabilities, counts, certified)
+        counts = jax.tree.map(lambda values: jnp.where(jnp.isfinite(loglik), values, jnp.nan), counts)
+    return Smoothed(loglik, join_days(probabilities, days), counts, certified)
 
 
 def _clip_rounding(probabilities: Array) -> Array:

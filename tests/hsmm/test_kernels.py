@@ -44,7 +44,7 @@ def test_everything_matches_the_enumeration_of_paths(longest, days, seed, spread
         truth = enumerate_paths(*laws, table[:length, :, subject])
         assert_allclose(loglik[subject], truth.log_likelihood, atol=1e-10, rtol=0)
         if not truth.scores:
-            assert np.isnan(probabilities[:, :, subject]).all()
+            assert np.isnan(probabilities[:length, :, subject]).all()
             assert likeliest.score[subject] == -np.inf
             assert (likeliest.states[:, subject] == -1).all()
             continue
