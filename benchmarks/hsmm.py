@@ -8,7 +8,9 @@ import jax
 import numpy as np
 
 from benchmarks.harness import PEERS, has_peer, print_rows, run_on_one_core, run_ours, timed
-from hsmm_jax import decoding, read_table, reproductive, write_table
+from hsmm_jax import read_table, reproductive, write_table
+from hsmm_jax.decoding import Decoder
+from hsmm_jax.inference.objective import Choices, Objective
 
 
 def simulated_cohort(path: Path, users: int, seed: int = 0) -> Path:
@@ -22,21 +24,18 @@ def ours(path: str, job: str) -> dict[str, Any]:
     model, table = reproductive.model(), read_table(path)
     if job in ("state_probabilities", "label"):
         return timed(lambda: getattr(model, job)(table))[1]
+    if job in ("pooled", "personal"):
+        objective = Objective(model, model.read(table), Choices(personal=job == "personal"))
+        return timed(lambda: objective(objective.start()), repeats=5)[1]
     jax.config.update("jax_enable_x64", True)
-    logs, batches = model.read(table), decoding.plan(model.read(table).lengths)
-    observation = model.observation(logs.variables)
-    tables = jax.block_until_ready(
-        [decoding.log_emissions(observation, batch.pack(logs.values, np.nan)) for batch in batches]
-    )
+    decoder = Decoder(model, model.read(table))
+    prepared = jax.block_until_ready(decoder.map(lambda lanes: lanes))
 
     def run() -> np.ndarray:
-        scores = np.empty(len(logs.lengths))
-        for batch, table in zip(batches, tables, strict=True):
-            if job == "viterbi":
-                result = decoding.viterbi_batch(model.chain, table, batch.lengths).score
-            else:
-                result = decoding.smooth_batch(model.chain, table, batch.lengths, count=job == "counts").log_likelihood
-            scores[batch.subjects] = np.asarray(result)[: len(batch.subjects)]
+        scores = np.empty(len(decoder.logs.lengths))
+        for lanes in prepared:
+            found = lanes.viterbi().score if job == "viterbi" else lanes.smooth(count=job == "counts").log_likelihood
+            lanes.batch.scatter(found, scores)
         return scores
 
     scores, times = timed(run)
@@ -47,11 +46,12 @@ def export(path: str, folder: str) -> dict[str, int]:
     jax.config.update("jax_enable_x64", True)
     model = reproductive.model()
     logs = model.read(path)
-    table = model.observation(logs.variables).log_emissions(logs.values[..., None])
+    decoder = Decoder(model, logs)
+    table = decoder.layout.observation.fill(decoder.working).log_emissions(decoder.values[..., None])
     np.exp(table[..., 0]).T.tofile(Path(folder) / "emissions.bin")
     laws = {name: np.exp(getattr(model.chain, name)).tolist() for name in ("initial", "transitions", "sojourns")}
     (Path(folder) / "chain.json").write_text(json.dumps(laws | {"lengths": logs.lengths.tolist()}))
-    return {"users": len(logs.lengths), "days": len(logs.values)}
+    return {"users": len(logs.lengths), "days": len(decoder.values)}
 
 
 def compare(scratch: Path, logs: Path) -> None:
@@ -61,7 +61,7 @@ def compare(scratch: Path, logs: Path) -> None:
         for job in ("smoothing", "viterbi")
         if installed
     }
-    jobs = ("smoothing", "counts", "viterbi", "state_probabilities", "label")
+    jobs = ("smoothing", "counts", "viterbi", "state_probabilities", "label", "pooled")
     own = {job: run_ours("benchmarks.hsmm:ours", logs, job) for job in jobs}
     smoothing, viterbi = (peer[job]["run"] if installed else None for job in ("smoothing", "viterbi"))
     print_rows(
@@ -71,6 +71,7 @@ def compare(scratch: Path, logs: Path) -> None:
             ("ours: smoothing (target 60x)", own["smoothing"], smoothing),
             ("ours: smoothing and expected counts", own["counts"], smoothing),
             ("ours: state_probabilities, table to table", own["state_probabilities"], smoothing),
+            ("ours: one EM iteration (target 30x)", own["pooled"], smoothing),
             ("mhsmm: Viterbi", peer.get("viterbi"), None),
             ("ours: Viterbi (target 25x)", own["viterbi"], viterbi),
             ("ours: label (both passes), table to table", own["label"], smoothing + viterbi if installed else None),
@@ -82,3 +83,9 @@ def compare(scratch: Path, logs: Path) -> None:
             f"  {job}: the scores differ by at most {np.nanmax(gaps):.1e}; mhsmm fails for {np.isnan(gaps).sum()} users"
         )
     print()
+    for days in (100, 1000):
+        write_table(reproductive.model().simulate(1000, days), many := scratch / "many.parquet")
+        pooled, personal = (run_ours("benchmarks.hsmm:ours", many, job) for job in ("pooled", "personal"))
+        rows = [("ours: pooled", pooled, None), ("ours: 1,000 personal models (target 0.33x)", personal, pooled["run"])]
+        print_rows(f"One EM iteration, 1,000 users of {days:,} days", rows)
+        print()

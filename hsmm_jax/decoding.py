@@ -1,106 +1,151 @@
-"""The kernels, run over all subjects in batches."""
+"""A model's kernels, run over all subjects in batches."""
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-import jax
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 
 from hsmm_jax import kernels
-from hsmm_jax.components.observation import Observation
-from hsmm_jax.kernels import Chain, Counts
+from hsmm_jax.components.parameters import Values
+from hsmm_jax.kernels import Chain
+from hsmm_jax.kernels.filtering import Filtered, filter_days
+from hsmm_jax.kernels.passage import filter_passage
+from hsmm_jax.kernels.sampling import draw_paths
 from hsmm_jax.kernels.semirings import LOGARITHMIC, SCALED
 from hsmm_jax.kernels.smoothing import Smoothed, smooth
+from hsmm_jax.layout import Form
 from hsmm_jax.logs import Logs
+from hsmm_jax.specification import Specification
 from latent_core.batches import Batch, plan_batches
 from latent_core.compute import map_batches, tuned_jit
 
-PathKind = Literal["most-correct", "viterbi"]
+Result = TypeVar("Result")
 
 
-class Wanted(NamedTuple):
-    probabilities: bool = False
-    counts: bool = False
-    path: PathKind | None = None
+def _log_emissions(form: Form, copies: int, working: Array, values: Array, lengths: Array) -> Array:
+    logs = form.fill(working).log_emissions(values)
+    return jnp.tile(jnp.where(jnp.arange(len(values))[:, None, None] < lengths, logs, 0.0), (1, copies, 1))
 
 
-@dataclass
-class Decoded:
-    """Subjects whose log-likelihood is not finite have no other result, and add nothing to `counts`."""
+def _fast_or_exact(kernel: Callable[..., Result], *static: str) -> Callable[..., Result]:
+    """As in `kernels`, but the exact pass is compiled only if some subject needs it."""
 
-    loglik: np.ndarray  # [subject]
-    path_score: np.ndarray  # [subject]
-    path: np.ndarray  # [day]
-    path_probability: np.ndarray  # [day]
-    probabilities: np.ndarray  # [day, state]
-    counts: Counts | None = None  # summed over subjects
+    compiled = tuned_jit(kernel, static=("ring", *static))
+
+    def run(*inputs: Any, **options: Any) -> Result:
+        scaled: Any = compiled(SCALED, *inputs, **options)
+        return scaled if np.asarray(scaled.certified).all() else compiled(LOGARITHMIC, *inputs, **options)
+
+    return run
 
 
 # Compiled apart, the stages are shared between calls, and each one's scratch memory stays in cache.
-log_emissions = tuned_jit(Observation.log_emissions)
-viterbi_batch = tuned_jit(kernels.viterbi)
-_most_correct_batch = tuned_jit(kernels.most_correct_path)
-_smooth_batch = tuned_jit(smooth, static=("ring", "count"))
+_emissions = tuned_jit(_log_emissions, static=("form", "copies"))
+_own_chains = tuned_jit(lambda form, working: form.fill(working).chain(), static=("form",))
+_smooth, _filter, _passage = (
+    _fast_or_exact(smooth, "count"),
+    _fast_or_exact(filter_days),
+    _fast_or_exact(filter_passage),
+)
+_viterbi, _most_correct, _draw = tuned_jit(kernels.viterbi), tuned_jit(kernels.most_correct_path), tuned_jit(draw_paths)
 
 
-def smooth_batch(chain: Chain, table: Array, lengths: np.ndarray, *, count: bool) -> Smoothed:
-    """As `kernels.state_probabilities`, but the exact pass is compiled only if some subject needs it."""
-    scaled = _smooth_batch(SCALED, chain, table, lengths, count=count)
-    return (
-        scaled if np.asarray(scaled.certified).all() else _smooth_batch(LOGARITHMIC, chain, table, lengths, count=count)
-    )
+class Lanes(NamedTuple):
+    """One batch, ready for the kernels. The chain may hold several copies of each of the model's `states`."""
+
+    batch: Batch
+    working: np.ndarray  # [entry, lane or 1]
+    values: np.ndarray  # [day, column, lane]
+    chain: Chain
+    table: Array  # [day, state of the chain, lane]; 0 past the end of a log
+    states: int
+
+    def smooth(self, *, count: bool = False, ahead: int = 0) -> Smoothed:
+        return _smooth(self.chain, self.table, self.batch.lengths + np.int32(ahead), count=count)
+
+    def filter(self) -> Filtered:
+        return _filter(self.chain, self.table, self.batch.lengths)
+
+    def passage(self, ends: np.ndarray, ahead: int) -> Filtered:
+        return _passage(self.chain, self.table, self.batch.lengths, ahead, np.tile(ends, self.copies))
+
+    def viterbi(self, lengths: np.ndarray | None = None) -> kernels.BestPath:
+        return _viterbi(self.chain, self.table, self.batch.lengths if lengths is None else lengths)
+
+    def most_correct(self, probabilities: Values) -> kernels.BestPath:
+        gains = probabilities if self.copies == 1 else np.tile(probabilities, (1, self.copies, 1))
+        return _most_correct(self.chain, self.table, gains, self.batch.lengths)
+
+    def draw(self, filtered: Filtered, uniforms: np.ndarray) -> Array:
+        return _draw(self.chain, self.table, self.batch.lengths, filtered, uniforms)
+
+    @property
+    def copies(self) -> int:
+        return len(self.chain.longest) // self.states
+
+    def merged(self, by_state: Values, axis: int = 1) -> Values:
+        """Summed over each state's copies."""
+        return by_state if self.copies == 1 else sum(np.split(np.asarray(by_state), self.copies, axis))
 
 
-def plan(lengths: np.ndarray) -> list[Batch]:
-    # Eight lanes fill a vector and keep the queue of sojourns in cache. The kernels skip padding, so it is cheap.
-    return plan_batches(lengths, cells=2**16, most_lanes=8, shape_price=20_000_000)
+class Decoder:
+    """A model bound to logs."""
 
+    def __init__(self, model: Specification, logs: Logs, longest: Mapping[str, int] | None = None) -> None:
+        self.logs, self.states = logs, len(model.states)
+        self.layout = model.layout(logs.variables, logs.label_rule, longest)
+        self.working = model.working(self.layout, logs.panel.subjects)
+        self.values = np.stack([logs.columns[name] for name in self.layout.columns], 1)
 
-def decode(chain: Chain, observation: Observation, logs: Logs, wanted: Wanted) -> Decoded:
-    subjects, days = len(logs.lengths), len(logs.values) if wanted.path else 0
-    result = Decoded(
-        loglik=np.empty(subjects),
-        path_score=np.zeros(subjects),
-        path=np.empty(days, np.int32),
-        path_probability=np.empty(days),
-        probabilities=np.empty((len(logs.values) if wanted.probabilities else 0, len(chain.longest))),
-    )
+    def plan(self, subjects: np.ndarray | None = None, ahead: int = 0, like: Sequence[Batch] = ()) -> list[Batch]:
+        """Batches of these subjects or all, with room for so many days `ahead`. `like` lends its compiled shapes."""
+        chosen, starts = np.arange(len(self.logs.lengths)) if subjects is None else subjects, self.logs.starts
+        shapes = {(batch.rows, len(batch.lengths)) for batch in like}
+        # Eight lanes fill a vector and keep the queue of sojourns in cache. The kernels skip padding, so it is cheap.
+        lengths = self.logs.lengths[chosen] + ahead
+        batches = plan_batches(lengths, cells=2**16, most_lanes=8, shape_price=20_000_000, shapes=shapes)
+        return [
+            Batch(own := chosen[batch.subjects], starts[own], (batch.lengths - ahead).clip(0), batch.rows)
+            for batch in batches
+        ]
 
-    def run(batch: Batch) -> Counts | None:
-        table, present = (log_emissions(observation, batch.pack(logs.values, np.nan)), slice(len(batch.subjects)))
-        loglik, probabilities, counts, _ = smooth_batch(chain, table, batch.lengths, count=wanted.counts)
-        result.loglik[batch.subjects] = np.asarray(loglik)[present]
-        if wanted.probabilities:
-            batch.unpack(probabilities, result.probabilities)
-        if wanted.path is not None:
-            if wanted.path == "viterbi":
-                path, score = viterbi_batch(chain, table, batch.lengths)
-            else:
-                path, score = _most_correct_batch(chain, table, probabilities, batch.lengths)
-            result.path_score[batch.subjects] = np.asarray(score)[present]
-            batch.unpack(path, result.path)
-            chosen = np.take_along_axis(np.asarray(probabilities), np.asarray(path)[:, None], 1)
-            batch.unpack(chosen[:, 0], result.path_probability)
-        return jax.tree.map(lambda count: np.asarray(count)[..., np.isfinite(np.asarray(loglik))].sum(-1), counts)
+    def map(
+        self, job: Callable[[Lanes], Result], batches: list[Batch] | None = None, working: np.ndarray | None = None
+    ) -> list[Result]:
+        """Run `job` on every batch. `working` stands in for the model's own numbers."""
+        working, layout = self.working if working is None else working, self.layout
+        shared = layout.dynamics.fill(working).chain() if working.shape[1] == 1 else None
 
-    result.counts = jax.tree.map(lambda *parts: sum(parts), *map_batches(run, plan(logs.lengths)))
-    return result
+        def run(batch: Batch) -> Result:
+            own = working if shared else working[:, np.resize(batch.subjects, len(batch.lengths))]
+            chain, values = shared or _own_chains(layout.dynamics, own), batch.pack(self.values, np.nan)
+            table = _emissions(layout.observation, len(chain.longest) // self.states, own, values, batch.lengths)
+            return job(Lanes(batch, own, values, chain, table, self.states))
 
+        return map_batches(run, self.plan() if batches is None else batches)
 
-def first_impossible_days(chain: Chain, observation: Observation, logs: Logs, subjects: np.ndarray) -> np.ndarray:
-    """For subjects whom no path explains, how many of their days some path does."""
-    starts, explained = np.cumsum(logs.lengths) - logs.lengths, np.zeros(len(subjects), int)
+    def failures(self, loglik: np.ndarray) -> pd.DataFrame:
+        """The subjects whose log-likelihood is not finite, and why."""
+        panel, failed = self.logs.panel, np.flatnonzero(~np.isfinite(loglik))
+        explained = np.zeros(len(loglik), int)
 
-    def bisect(batch: Batch) -> None:
-        own = Batch(batch.subjects, starts[subjects[batch.subjects]], batch.lengths, batch.rows)
-        table = log_emissions(observation, own.pack(logs.values, np.nan))
-        possible, impossible = np.zeros_like(own.lengths), own.lengths
-        while (impossible - possible > 1).any():
-            middle = (possible + impossible) // 2
-            fits = np.asarray(viterbi_batch(chain, table, middle).score) > -np.inf
-            possible, impossible = np.where(fits, middle, possible), np.where(fits, impossible, middle)
-        explained[batch.subjects] = possible[: len(batch.subjects)]
+        def bisect(lanes: Lanes) -> None:
+            possible, impossible = np.zeros_like(lanes.batch.lengths), lanes.batch.lengths
+            while (impossible - possible > 1).any():
+                middle = (possible + impossible) // 2
+                fits = np.asarray(lanes.viterbi(middle).score) > -np.inf
+                possible, impossible = np.where(fits, middle, possible), np.where(fits, impossible, middle)
+            lanes.batch.scatter(possible, explained)
 
-    map_batches(bisect, plan(logs.lengths[subjects]))
-    return explained
+        self.map(bisect, self.plan(failed))
+        what = "this log" if self.logs.label_rule is None else "this log with its labels"
+        reasons = [
+            f"the model gives {what} probability 0, from {panel.time} {panel.show_time(step)} on"
+            if value == -np.inf
+            else "the computation failed; look for extreme values in this log"
+            for value, step in zip(loglik[failed], (self.logs.first_steps + explained)[failed], strict=True)
+        ]
+        return pd.DataFrame({panel.subject: panel.subjects[failed], "reason": reasons})

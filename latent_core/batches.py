@@ -1,5 +1,6 @@
 """Subjects of unequal length, sorted into padded batches of few distinct shapes."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,12 +33,18 @@ class Batch:
         for lane, span in enumerate(self.spans()):
             into[span] = values[: self.lengths[lane], ..., lane]
 
+    def scatter(self, by_lane: object, into: np.ndarray) -> None:
+        """From [..., lane] into this batch's subjects of [..., subject]."""
+        into[..., self.subjects] = np.asarray(by_lane)[..., : len(self.subjects)]
 
-def plan_batches(lengths: np.ndarray, *, cells: int, most_lanes: int, shape_price: int) -> list[Batch]:
+
+def plan_batches(
+    lengths: np.ndarray, *, cells: int, most_lanes: int, shape_price: int, shapes: Collection[tuple[int, int]] = ()
+) -> list[Batch]:
     """Group subjects from longest to shortest, about `cells` rows x lanes at a time.
 
     Every shape must be compiled, so a shorter one is taken only when it saves more than
-    `shape_price` cells of padding.
+    `shape_price` cells of padding. Given `shapes`, as rows and lanes, it takes no others.
     """
     starts = np.cumsum(lengths) - lengths
     waiting = np.argsort(-lengths, kind="stable")
@@ -45,7 +52,9 @@ def plan_batches(lengths: np.ndarray, *, cells: int, most_lanes: int, shape_pric
     rows = lanes = 0
     while len(waiting):
         needed = _padded_rows(int(lengths[waiting[0]]))
-        if not batches or (rows - needed) * len(waiting) > shape_price:
+        if shapes:
+            rows, lanes = min(shape for shape in shapes if shape[0] >= needed)
+        elif not batches or (rows - needed) * len(waiting) > shape_price:
             rows = needed
             lanes = _even_lanes(len(waiting), min(max(cells // rows, 1), most_lanes))
         subjects, waiting = waiting[:lanes], waiting[lanes:]

@@ -1,13 +1,14 @@
 """What the two commands share. It imports nothing heavy, so that `--help` answers at once."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import typer
 
-from latent_core.errors import PhenostateError
+from latent_core.errors import PhenostateError, SubjectsFailedError, partly
 
 REFUSED, PARTLY_DONE = 2, 1
 
@@ -28,6 +29,24 @@ def running() -> Iterator[None]:
     except PhenostateError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(REFUSED) from None
+
+
+def write_by_subject(
+    inputs: list[Path | None], out: Path, job: Callable[[], Any], write: Callable[[Any], None]
+) -> None:
+    """Write a job's result to `out`. If it fails for some subjects, write the rest, and list those beside it."""
+    from latent_core.files import check_outputs, write_table
+
+    listing = out.with_name(f"{out.name}.failures.csv")
+    check_outputs(inputs, [out, listing])
+    result, failures = partly(job)
+    write(result)
+    if failures is not None:
+        write_table(failures, listing)
+        first = SubjectsFailedError(failures, result)
+        typer.echo(f"error: {first}. The failures are listed in {listing}, and the rest is in {out}", err=True)
+        raise typer.Exit(PARTLY_DONE)
+    listing.unlink(missing_ok=True)  # An earlier run's list no longer describes this output.
 
 
 def _keep_compiled_code() -> None:

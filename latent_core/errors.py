@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
@@ -55,3 +55,13 @@ def naming(part: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{part}: {error}") from None
+
+
+def partly(job: Callable[[], Any]) -> tuple[Any, pd.DataFrame | None]:
+    """What the job gives for the subjects that succeed, and the failures if there are any."""
+    try:
+        return job(), None
+    except SubjectsFailedError as error:
+        if error.partial is None:
+            raise
+        return error.partial, error.failures

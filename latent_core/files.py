@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -130,9 +130,11 @@ def writing(path: Path) -> Iterator[Path]:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def check_outputs(inputs: Iterable[Path | None], outputs: Iterable[Path]) -> None:
+def check_outputs(inputs: Iterable[Path | None], outputs: Sequence[Path]) -> None:
     """Refuse a bad destination before the work is done."""
     sources = [path for path in inputs if path is not None and path.exists()]
+    if len({output.resolve() for output in outputs}) < len(outputs):
+        raise InputError("two outputs have the same name")
     for output in outputs:
         if output.is_dir() or any(folder.is_file() for folder in output.parents):
             raise InputError(f"cannot write {output}: it is a folder, or a part of its path is a file")

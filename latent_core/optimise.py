@@ -104,14 +104,14 @@ def _climb(
         slope = direction @ point.gradient
         if 0 <= slope < 2 * tolerance:
             return point, step
-        moved = _backtrack(objective, point, direction, slope) if slope > 0 else None
+        moved = backtrack(objective, point, direction, slope) if slope > 0 else None
         if moved is None and fresh:
             return point, step
         point, memory, fresh = (point, None, True) if moved is None else (moved, memory, False)
     return point, most_steps
 
 
-def _backtrack(objective: Objective, point: Point, direction: np.ndarray, slope: float) -> Point | None:
+def backtrack(objective: Objective, point: Point, direction: np.ndarray, slope: float) -> Point | None:
     size, rounding = min(1.0, 2 / abs(direction).max()), 1e-13 * abs(point.value)
     for _ in range(20):
         trial = objective(point.position + size * direction)

@@ -58,6 +58,10 @@ class Panel:
     def __len__(self) -> int:
         return len(self.codes)
 
+    @property
+    def headers(self) -> list[str]:
+        return [str(header).strip() for header in self._table.columns]
+
     def has(self, name: str) -> bool:
         return find_column(self._table, name) is not None
 
@@ -76,6 +80,13 @@ class Panel:
         """Raise for the first bad row; `problem(row)` says what is wrong with it."""
         with self._locating(name):
             cells.refuse_where(bad, problem)
+
+    def subjects_of(self, other: "Panel") -> np.ndarray:
+        """For each row of another table, its subject's number here, or -1."""
+        if other.has_dates != self.has_dates:
+            raise InputError("the times of both tables must be dates, or those of both must be numbers")
+        own, theirs = ([cells.plain_text(cells.as_text(name)) for name in panel.subjects] for panel in (self, other))
+        return pd.Index(own).get_indexer(theirs)[other.codes]
 
     def show_time(self, step: int) -> str:
         return str(np.datetime64(int(step), "D") if self.has_dates else step)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from hsmm_jax import reproductive, save_model
 from mrss_jax import load_fit
 from mrss_jax.examples import PAPER_PARAMETERS
-from tests.hsmm.test_model import CHAIN_H, seen
+from tests.hsmm.models import CHAIN_H, seen
 
 ROOT = Path(__file__).parents[1]
 MODEL_FILE = ROOT / "experiments/mrss/model.toml"

@@ -24,20 +24,20 @@ def each_state(values: object, states: Sequence[str], what: str, absent: float |
     return [given.get(state, absent) for state in states]
 
 
-def numbers_by_state(values: ByState, states: Sequence[str], what: str) -> np.ndarray:
+def numbers_by_state(values: object, states: Sequence[str], what: str) -> np.ndarray:
     listed = each_state(values, states, what) if isinstance(values, Mapping) else [values] * len(states)
     return np.array(
         [as_number(value, f"{what} in state '{state}'") for state, value in zip(states, listed, strict=True)]
     )
 
 
-def require_each(valid: np.ndarray, states: Sequence[str], what: str, rule: str) -> None:
+def require_each(valid: np.ndarray | np.bool, states: Sequence[str], what: str, rule: str) -> None:
     if not valid.all():
         raise InputError(f"{what} in state '{states[int(np.argmin(valid))]}' must {rule}")
 
 
-def distribution(values: object, what: str) -> np.ndarray:
-    """Probabilities that sum to 1, with their rounding error removed."""
+def shares(values: object, what: str) -> np.ndarray:
+    """Probabilities that sum to 1, but for rounding."""
     if not isinstance(values, list | tuple | np.ndarray):
         raise InputError(f"{what} must be a list of probabilities, but is {values!r}")
     probabilities = np.array([as_number(value, f"each of {what}") for value in values])
@@ -45,9 +45,4 @@ def distribution(values: object, what: str) -> np.ndarray:
         raise InputError(f"{what} include a negative one")
     if abs(probabilities.sum() - 1) > SUM_TOLERANCE:
         raise InputError(f"{what} sum to {probabilities.sum():.7g}, not 1")
-    return probabilities / probabilities.sum()
-
-
-def log(probabilities: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        return np.log(probabilities)
+    return probabilities

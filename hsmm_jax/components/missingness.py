@@ -1,11 +1,19 @@
-"""Informative missingness: what is not logged says something about the state."""
+"""Informative missingness: what is not logged says something about the state.
 
+A day's factor is  (1 - p) prod_seen (1 - q) prod_unseen q  +  p [nothing seen]
+"""
+
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from hsmm_jax.components.by_state import ByState, numbers_by_state, require_each
+from hsmm_jax.components.by_state import ByState
+from hsmm_jax.components.observation import Term
+from hsmm_jax.components.parameters import Parameter, Scale, Values, libraries
+from latent_core.compute import add_up
 from latent_core.documents import as_mapping
 from latent_core.errors import require_one_of
 
@@ -14,18 +22,44 @@ from latent_core.errors import require_one_of
 class Missingness:
     """Nothing is logged with probability `p`. Otherwise each variable is skipped with its probability in `q`.
 
-    A variable that `q` does not name is never skipped.
+    A variable that `q` does not name is never skipped. `effects` gives covariates' slopes on the
+    logit of `p`, and `q_effects` those on each variable's logit of `q`.
     """
 
     p: ByState = 0.0
     q: Mapping[str, ByState] = field(default_factory=dict)
+    effects: Mapping[str, ByState] = field(default_factory=dict)
+    q_effects: Mapping[str, Mapping[str, ByState]] = field(default_factory=dict)
 
-    def arrays(self, states: Sequence[str], variables: Sequence[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        def chances(values: ByState, what: str) -> np.ndarray:
-            numbers = numbers_by_state(values, states, what)
-            require_each((numbers >= 0) & (numbers <= 1), states, what, "lie between 0 and 1")
-            return numbers
+    def term(self, states: Sequence[str], columns: Sequence[str], known: Sequence[str]) -> Term:
+        """For the `columns` in use, among the model's `known` ones."""
+        for name in (*as_mapping(self.q, "q"), *as_mapping(self.q_effects, "q_effects")):
+            require_one_of("variable in q:", name, known)
+        p = Parameter.read(("missingness", "p"), self.p, states, Scale.CHANCE, counted=True)
+        parts = {"p": p.with_effects(("missingness", "effects"), self.effects)}
+        for index, name in enumerate(columns):
+            q = Parameter.read(("missingness", "q", name), self.q.get(name, 0.0), states, Scale.CHANCE, counted=True)
+            parts[f"q{index}"] = q.with_effects(("missingness", "q_effects", name), self.q_effects.get(name, {}))
+        arrays, slopes = (
+            {name: own for name, (own, _) in parts.items()},
+            {name: own for name, (_, own) in parts.items()},
+        )
+        return Term.of(log_chance_of_pattern, columns, arrays, slopes)
 
-        for name in as_mapping(self.q, "q"):
-            require_one_of("variable in q:", name, variables)
-        return chances(self.p, "p"), {name: chances(self.q.get(name, 0.0), f"q of '{name}'") for name in variables}
+
+def log_chance_of_pattern(parameters: dict[str, Values], columns: list[Values]) -> Values:
+    xp = libraries(*columns)[0]
+    (silent, logging), skips = parameters["p"], [parameters[f"q{index}"] for index in range(len(columns))]
+    unseen = [xp.isnan(column) for column in columns]
+    some = logging + add_up(xp.where(gap, skip[0], skip[1]) for gap, skip in zip(unseen, skips, strict=True))
+    nothing = xp.logaddexp(silent, logging + add_up(skip[0] for skip in skips))
+    return xp.where(functools.reduce(operator.and_, unseen), nothing, some)
+
+
+def draw_unseen(parameters: dict[str, np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """[column, day], from each day's parameters."""
+
+    def happens(name: str) -> np.ndarray:
+        return rng.random(parameters[name].shape[-1]) < np.exp(parameters[name][0])
+
+    return happens("p") | np.array([happens(f"q{index}") for index in range(len(parameters) - 1)])

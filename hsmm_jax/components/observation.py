@@ -1,41 +1,119 @@
-"""One day's likelihood in each state, from all of the variables and their missingness.
+"""One day's log-likelihood in each state, as a sum of terms: one per variable, one for missingness, and so on."""
 
-b = (1 - p) prod_seen (1 - q) e(x) prod_unseen q  +  p [nothing seen]
-"""
-
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from hsmm_jax.components.emissions import Arrays, Emission
+from hsmm_jax.components.parameters import Parameter, Scale, Values, libraries
+from hsmm_jax.kernels.semirings import with_infinities
+from latent_core.compute import add_up
+
+LabelRule = Literal["evidence", "paper"]
+LABEL, TRUST = " label", " trust"  # No table's column begins with a space.
+
+Density = Callable[[dict[str, Values], list[Array]], Array]
+"""[day, state, subject], from parameters that broadcast to it and columns of shape [day, 1, subject]."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Term:
+    """Its arrays are `Parameter`s or constants until a `Layout` fills them with working values and a subject axis."""
+
+    density: Density = field(metadata={"static": True})
+    columns: tuple[str, ...] = field(metadata={"static": True})
+    scales: tuple[tuple[str, Scale], ...] = field(metadata={"static": True})  # of all but counted logs and constants
+    shifts: tuple[tuple[str, str], ...] = field(metadata={"static": True})  # the parameter and covariate of each slope
+    arrays: dict[str, Values]
+    slopes: list[Values]
+
+    @classmethod
+    def of(
+        cls,
+        density: Density,
+        columns: Sequence[str],
+        arrays: Mapping[str, Values],
+        slopes: Mapping[str, Sequence[Parameter]] | None = None,
+    ) -> "Term":
+        scales = tuple(
+            (name, part.scale) for name, part in arrays.items() if isinstance(part, Parameter) and not part.counted
+        )
+        listed = [(name, slope) for name, own in (slopes or {}).items() for slope in own]
+        shifts = tuple((name, str(slope.covariate)) for name, slope in listed)
+        return cls(density, tuple(columns), scales, shifts, dict(arrays), [slope for _, slope in listed])
+
+    @property
+    def covariates(self) -> list[str]:
+        return [covariate for _, covariate in self.shifts]
+
+    def parameters(self, table: Mapping[str, Values]) -> dict[str, Values]:
+        """What the density is given. The covariates in `table` must broadcast with the arrays."""
+        amounts: dict[str, Values] = {}
+        for (name, covariate), slope in zip(self.shifts, self.slopes, strict=True):
+            known = libraries(table[covariate])[0].nan_to_num(table[covariate])  # It is absent only where unused.
+            amounts[name] = amounts.get(name, 0.0) + slope * known
+        return self.arrays | {
+            name: scale.for_density(scale.shifted(self.arrays[name], amounts.get(name, 0.0)))
+            for name, scale in self.scales
+        }
+
+    def log_density(self, table: Mapping[str, Array]) -> Array:
+        with_days = jax.tree.map(lambda part: part[..., None, :, :], self)
+        return self.density(with_days.parameters(table), [table[name] for name in self.columns])
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Observation:
-    """The emissions of the variables in use, as arrays. Without `p` and `q`, unseen variables drop out."""
+    terms: list[Term]  # the variables' come first, in their order
+    label_rule: LabelRule | None = field(metadata={"static": True})
 
-    families: tuple[type[Emission], ...] = field(metadata={"static": True})
-    emissions: Sequence[Arrays]
-    p: np.ndarray | None  # [state]
-    q: np.ndarray | None  # [variable, state]
+    @property
+    def columns(self) -> list[str]:
+        names = [name for term in self.terms for name in (*term.columns, *term.covariates)]
+        return list(dict.fromkeys(names + ([] if self.label_rule is None else [LABEL, TRUST])))
+
+    def table(self, values: Array) -> dict[str, Array]:
+        """Named columns, from values of shape [day, column, subject] with NaN for the unseen."""
+        return {name: values[:, index, None] for index, name in enumerate(self.columns)}
 
     def log_emissions(self, values: Array) -> Array:
-        """[day, state, subject], from values of shape [day, variable, subject] with NaN for the unseen."""
-        logs, blank = jnp.zeros(()), jnp.ones((), bool)
-        for index, (family, arrays) in enumerate(zip(self.families, self.emissions, strict=True)):
-            unseen = jnp.isnan(values[:, index, None])
-            density = family.log_density(arrays, jnp.where(unseen, 0.0, values[:, index, None]))
-            q = None if self.q is None else self.q[index, :, None]
-            logs += (
-                jnp.where(unseen, 0.0, density) if q is None else jnp.where(unseen, jnp.log(q), density + jnp.log1p(-q))
-            )
-            blank &= unseen
-        if self.p is None or self.q is None:
-            return logs
-        silence = jnp.log(self.p + (1 - self.p) * self.q.prod(0))
-        return jnp.where(blank, silence[:, None], logs + jnp.log1p(-self.p)[:, None])
+        """[day, state, subject]"""
+        table = self.table(values)
+        logs = add_up(term.log_density(table) for term in self.terms)
+        if self.label_rule is None:
+            return with_infinities(logs)
+        is_label, trust = _labels(table, logs.shape[1])
+        if self.label_rule == "paper":
+            labelled = jnp.logaddexp(jnp.log1p(-trust) + jax.nn.log_softmax(logs, 1), jnp.log(trust * is_label))
+        else:
+            doubt = (1 - trust) / logs.shape[1]
+            labelled = logs + jnp.where(is_label, jnp.log(doubt + trust), jnp.log(doubt))
+        return with_infinities(jnp.where(jnp.isnan(table[LABEL]), logs, labelled))
+
+    def weights(self, table: Mapping[str, Array], probabilities: Array) -> Array:
+        """How much each day counts towards each state's parameters."""
+        if self.label_rule != "paper":
+            return probabilities
+        is_label, trust = _labels(table, probabilities.shape[1])
+        return (1 - trust) * probabilities + trust * is_label
+
+
+def _labels(table: Mapping[str, Array], states: int) -> tuple[Array, Array]:
+    return table[LABEL] == jnp.arange(states)[:, None], jnp.where(jnp.isnan(table[LABEL]), 0.0, table[TRUST])
+
+
+def look_up(table: Array, rows: Array) -> Array:
+    """[day, state, subject], from a table of shape [row, day or 1, state, subject]; 0 where a day's row is NaN."""
+    if len(table) > 12:
+        found = jnp.take_along_axis(table, jnp.nan_to_num(rows).astype(int)[None], 0, mode="clip")[0]
+        return jnp.where(jnp.isnan(rows), 0.0, found)
+    # For a few rows, a chain of vector comparisons beats looking each value up.
+    found = jnp.zeros(())
+    for row, values in enumerate(table):
+        found = jnp.where(rows == row, values, found)
+    return found

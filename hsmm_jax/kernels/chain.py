@@ -19,7 +19,8 @@ from latent_core.errors import InputError
 class Chain:
     """Log-probabilities, with -inf for the impossible. The kernels normalise each law, so logits do too.
 
-    The first sojourn begins on the first day, and the last is right-censored.
+    The first sojourn begins on the first day, and the last is right-censored. A state that leads
+    only to itself is absorbing. With one more axis, the last, each subject has their own chain.
     """
 
     initial: Array  # [state]
@@ -32,15 +33,17 @@ class Chain:
         """Build a chain from NumPy or JAX arrays, with one log pmf per state over 1, 2, ... days."""
         xp: Any = jnp if any(isinstance(pmf, Array) for pmf in sojourns) else np
         longest = tuple(len(pmf) for pmf in sojourns)
-        rows = [
-            xp.pad(xp.asarray(pmf, float), (0, max(longest) - len(pmf)), constant_values=-np.inf) for pmf in sojourns
-        ]
+        pmfs = [xp.asarray(pmf, float) for pmf in sojourns]
+        rows = [xp.concatenate([pmf, np.full((max(longest) - len(pmf), *pmf.shape[1:]), -np.inf)]) for pmf in pmfs]
         return cls(initial, transitions, xp.stack(rows), longest)
 
     def normalised(self) -> "Chain":
-        possible = jnp.arange(self.sojourns.shape[1]) < np.array(self.longest)[:, None]
-        laws = self.initial, self.transitions, jnp.where(possible, self.sojourns, -jnp.inf)
-        initial, transitions, sojourns = (jax.nn.log_softmax(jnp.asarray(law, float)) for law in laws)
+        """As the recursions need it: each law sums to 1, and there is a subject axis, if only of size 1."""
+        laws = [jnp.asarray(law, float) for law in (self.initial, self.transitions, self.sojourns)]
+        initial, transitions, sojourns = (law[..., None] for law in laws) if laws[0].ndim == 1 else laws
+        possible = jnp.arange(sojourns.shape[1])[:, None] < np.array(self.longest)[:, None, None]
+        laws = [initial, transitions, jnp.where(possible, sojourns, -jnp.inf)]
+        initial, transitions, sojourns = (jax.nn.log_softmax(law, -2) for law in laws)
         return Chain(initial, transitions, sojourns, self.longest)
 
 
@@ -48,11 +51,14 @@ def checked(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None) -
     """A kernel's arguments as arrays of the right shapes. By default no subject is padded."""
     require_float64()
     table, states = jnp.asarray(log_emissions, float), len(chain.longest)
-    if (np.shape(chain.initial), np.shape(chain.transitions)) != ((states,), (states, states)):
+    own = np.shape(chain.sojourns)[2:]
+    if (np.shape(chain.initial), np.shape(chain.transitions)) != ((states, *own), (states, states, *own)):
         raise InputError(f"the chain has {states} sojourn laws, but its initial law or transitions differ in size")
     if table.ndim != 3 or table.shape[1] != states or not table.size:
         raise InputError(f"log_emissions must be [day, {states} states, subject], not {table.shape}")
     days, _, subjects = table.shape
+    if own not in ((), (1,), (subjects,)):
+        raise InputError(f"the chain has laws for {own[0]} subjects, and log_emissions has {subjects}")
     counts = jnp.full(subjects, days) if lengths is None else jnp.asarray(lengths)
     if counts.shape != (subjects,):
         raise InputError(f"lengths must have one entry for each of {subjects} subjects, not {counts.shape}")

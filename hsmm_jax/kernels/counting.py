@@ -80,8 +80,8 @@ class Tally(NamedTuple):
         short = jnp.pad(self.short, ((0, width - ring.block), (0, 0), (0, 0)), constant_values=ring.zero)
         short = short.swapaxes(0, 1)
         long = jnp.full_like(short, ring.zero).at[tiles.state[:, None], tiles.days_left].set(self.long)
-        sojourns = ring.times(ring.sum([short, long]), backward.pmfs[..., None])
-        transitions = ring.times(self.transitions, backward.transitions.T[..., None])
+        sojourns = ring.times(ring.sum([short, long]), backward.pmfs)
+        transitions = ring.times(self.transitions, backward.transitions.swapaxes(0, 1))
         return Counts(
             initial, ring.to_probability(transitions), ring.to_probability(sojourns[:, : chain.sojourns.shape[1]])
         )

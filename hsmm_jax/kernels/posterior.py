@@ -1,6 +1,7 @@
 """Likelihoods, state probabilities and counts: fast where that is certain to be right, and exact otherwise."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,8 @@ from jax.typing import ArrayLike
 
 from hsmm_jax.kernels.chain import Chain, checked
 from hsmm_jax.kernels.counting import Counts
+from hsmm_jax.kernels.filtering import Filtered, filter_days
+from hsmm_jax.kernels.sampling import draw_paths
 from hsmm_jax.kernels.semirings import LOGARITHMIC, SCALED
 from hsmm_jax.kernels.smoothing import Smoothed, smooth
 from hsmm_jax.kernels.sweep import largest_under_vmap
@@ -31,10 +34,31 @@ def expected_counts(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike |
     return counts
 
 
+def filtered_probabilities(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> Array:
+    """P(state on a day | the subject's days up to it), as [day, state, subject]."""
+    return _filtered(*checked(chain, log_emissions, lengths)).probabilities
+
+
+def sample_paths(
+    key: Array, draws: int, chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None = None
+) -> Array:
+    """Paths drawn from their posterior, as [day, draw, subject]; -1 past a subject's end, or if none is possible."""
+    chain, table, days = checked(chain, log_emissions, lengths)
+    uniforms = jax.random.uniform(key, (len(table), 2, draws, len(days)))
+    return draw_paths(chain, table, days, _filtered(chain, table, days), uniforms)
+
+
 _smooth = jax.jit(smooth, static_argnames=("ring", "count"))
 
 
-def _needs_logs(scaled: Smoothed) -> Array:
+@jax.jit
+def _filtered(*inputs: Any) -> Filtered:
+    # Choose before differentiating: a scaled pass that failed would put NaN into the derivative.
+    needs_logs = _needs_logs(filter_days(SCALED, *lax.stop_gradient(inputs)))
+    return lax.cond(needs_logs, partial(filter_days, LOGARITHMIC), partial(filter_days, SCALED), *inputs)
+
+
+def _needs_logs(scaled: Smoothed | Filtered) -> Array:
     return largest_under_vmap(~scaled.certified.all())
 
 
@@ -71,7 +95,7 @@ def _(inputs: tuple[Chain, Array, Array], tangents: tuple[Chain, Array, Array]) 
     used = (jnp.arange(len(log_emissions))[:, None, None] < lengths) & (log_emissions > -jnp.inf)
     return loglik, (
         (probabilities * jnp.where(used, emissions, 0.0)).sum((0, 1))
-        + jnp.tensordot(chain.initial, counts.initial, 1)
-        + jnp.tensordot(chain.transitions, counts.transitions, 2)
-        + jnp.tensordot(chain.sojourns, counts.sojourns, 2)
+        + (chain.initial * counts.initial).sum(0)
+        + (chain.transitions * counts.transitions).sum((0, 1))
+        + (chain.sojourns * counts.sojourns).sum((0, 1))
     )

@@ -29,13 +29,14 @@ class Semiring:
     floor: float  # an upper bound on what underflow can lose in one block
 
     def tail_sums(self, pmfs: Array) -> Array:
-        """P(sojourn >= u) from P(sojourn = u), along the last axis."""
+        """P(sojourn >= u) from P(sojourn = u), both [state, u - 1, subject]."""
 
         def step(tail: Array, mass: Array) -> tuple[Array, Array]:
             tail = self.sum([tail, mass])
             return tail, tail
 
-        return lax.scan(step, jnp.full(len(pmfs), self.zero), pmfs.T, reverse=True)[1].T
+        masses = pmfs.swapaxes(0, 1)
+        return lax.scan(step, jnp.full_like(masses[0], self.zero), masses, reverse=True)[1].swapaxes(0, 1)
 
 
 def _same(values: Array) -> Array:
@@ -91,3 +92,14 @@ BEST_PATH = Semiring(
     floor=-float("inf"),
 )
 """Log-probabilities, with the best path in place of the sum over paths."""
+
+
+def with_infinities(logs: Array) -> Array:
+    """-inf again, wherever `LOG_ZERO` stood for it."""
+    return jnp.where(logs < LOG_ZERO / 2, -jnp.inf, logs)
+
+
+@jax.jit
+def log_survivors(log_pmfs: Array) -> Array:
+    """log P(sojourn >= u), as [state, u - 1, subject]."""
+    return with_infinities(LOGARITHMIC.tail_sums(LOGARITHMIC.from_log(log_pmfs)))

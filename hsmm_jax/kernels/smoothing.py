@@ -15,7 +15,7 @@ from jax import Array
 
 from hsmm_jax.kernels.chain import Chain
 from hsmm_jax.kernels.counting import Counts, Tally
-from hsmm_jax.kernels.semirings import LOG_ZERO, Semiring
+from hsmm_jax.kernels.semirings import Semiring, with_infinities
 from hsmm_jax.kernels.sweep import Block, Front, Sweep, join_days, scan_blocks, split_days
 
 AGREEMENT = 1e-10
@@ -40,7 +40,7 @@ class _Backward(NamedTuple):
 
 def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *, count: bool) -> Smoothed:
     """`chain` must be normalised."""
-    forward, backward = Sweep(ring, chain), Sweep(ring, chain, backward=True)
+    forward, backward = Sweep(ring, chain), Sweep(ring, chain, backward=True, upper_bound=True)
     blocks, (days, states, subjects) = split_days(log_emissions, ring.block), log_emissions.shape
 
     def step_forward(carry: tuple[Front, Array], block: Block) -> tuple[tuple[Front, Array], tuple[Array, ...]]:
@@ -77,7 +77,7 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
 
     start = forward.start(subjects), jnp.zeros(subjects)
     (end, loglik), history = scan_blocks(step_forward, start, blocks, lengths)
-    loglik = jnp.where(lengths == 0, 0.0, jnp.where(loglik < LOG_ZERO / 2, -jnp.inf, loglik))
+    loglik = jnp.where(lengths == 0, 0.0, with_infinities(loglik))
     queued = ring.to_probability(ring.divide(end.queue, end.total)).sum(1)
     last = _Backward(
         front=backward.start(subjects),

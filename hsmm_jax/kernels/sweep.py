@@ -59,21 +59,21 @@ class Days(NamedTuple):
 
 
 class Sweep:
-    """One direction of the recursion for one chain."""
+    """One direction of the recursion for a normalised chain."""
 
-    def __init__(self, ring: Semiring, chain: Chain, *, backward: bool = False) -> None:
-        self.ring, self.backward = ring, backward
+    def __init__(self, ring: Semiring, chain: Chain, *, backward: bool = False, upper_bound: bool = False) -> None:
+        self.ring, self.backward, self.upper_bound = ring, backward, upper_bound
         self.tiles = Tiles(chain.longest, ring.block)
         self.initial = ring.from_log(chain.initial)
-        self.transitions = ring.from_log(chain.transitions.T if backward else chain.transitions)
-        padding = (0, 0), (0, 2 * ring.block + 1)
+        self.transitions = ring.from_log(chain.transitions.swapaxes(0, 1) if backward else chain.transitions)
+        padding = (0, 0), (0, 2 * ring.block + 1), (0, 0)
         self.pmfs = ring.from_log(jnp.pad(chain.sojourns, padding, constant_values=-jnp.inf))
 
         day = np.arange(ring.block)
-        # [day of exit, day of entry, state]; a negative lag wraps around into the padding.
-        self.within = self.pmfs.T[day[:, None] - day]
-        # [tile, day of exit, day of entry]
-        self.beyond = self.pmfs[self.tiles.state[:, None, None], self.tiles.days_left[..., None] + day[::-1]]
+        # [day of exit, day of entry, state, subject]; a negative lag wraps around into the padding.
+        self.within = self.pmfs.swapaxes(0, 1)[day[:, None] - day]
+        # [tile, lag, subject]: the lengths that lead from some day of this block to some day of the tile.
+        self.beyond = self.pmfs[self.tiles.state[:, None], self.tiles.days_left[:, :1] + np.arange(2 * ring.block - 1)]
 
     def start(self, subjects: int) -> Front:
         ring, tiles = self.ring, self.tiles
@@ -81,25 +81,30 @@ class Sweep:
             queue = ring.tail_sums(self.pmfs)[tiles.state[:, None], tiles.days_left]
             entering = jnp.full_like(self.initial, ring.one)
         else:
-            queue, entering = jnp.full(tiles.days_left.shape, ring.zero), self.initial
-        parts = queue, entering, jnp.array(ring.one)
-        return Front(*(jnp.repeat(part[..., None], subjects, -1) for part in parts))
+            queue, entering = jnp.full((*tiles.days_left.shape, 1), ring.zero), self.initial
+        parts = queue, entering, jnp.full(1, ring.one)
+        return Front(*(jnp.broadcast_to(part, (*part.shape[:-1], subjects)) for part in parts))
 
-    def advance(self, front: Front, emissions: Array) -> tuple[Front, Days]:
-        """Take one block of emissions, [day, state, subject], in the order of this sweep."""
+    def advance(self, front: Front, emissions: Array, gates: Array | None = None) -> tuple[Front, Days]:
+        """Take one block of emissions, [day, state, subject], in the order of this sweep.
+
+        `gates`, of the same shape, weigh the sojourns that begin on each day.
+        """
         ring, tiles = self.ring, self.tiles
         rescale = jnp.broadcast_to(ring.divide(ring.one, front.total), front.entering.shape)
         due = front.queue[tiles.first].swapaxes(0, 1)
         (opened, decay, entering), days = _day_loop(ring)(
-            self.transitions, self.within, emissions, due, rescale, ring.times(front.entering, rescale)
+            self.transitions, self.within, emissions, gates, due, rescale, ring.times(front.entering, rescale)
         )
 
         moved = jnp.pad(front.queue[1:], ((0, 1), (0, 0), (0, 0)), constant_values=ring.zero)
         kept = jnp.where(tiles.is_last[:, None], ring.zero, decay[tiles.state])
         joining = opened.swapaxes(0, 1)[tiles.state]
-        terms = [ring.times(self.beyond[:, :, day, None], joining[:, None, day]) for day in range(ring.block)]
-        # Adding all that underflow could have lost makes the backward pass an upper bound.
-        lost = [jnp.array(ring.floor)] if self.backward else []
+        terms = [
+            ring.times(self.beyond[:, lag : lag + ring.block], joining[:, None, -1 - lag]) for lag in range(ring.block)
+        ]
+        # Adding all that underflow could have lost makes the pass an upper bound.
+        lost = [jnp.array(ring.floor)] if self.upper_bound else []
         queue = ring.sum([ring.times(moved, kept[:, None]), *terms, *lost])
         entering = ring.sum([entering, *lost])
         total = ring.sum([ring.total(queue.reshape(-1, queue.shape[-1])), ring.total(entering)])
@@ -112,22 +117,29 @@ _Within = tuple[Array, Array, Array]  # opened, decay and entering, between two 
 @functools.cache
 def _day_loop(ring: Semiring) -> Callable[..., tuple[_Within, Days]]:
     def loop(
-        transitions: Array, within: Array, emissions: Array, due: Array, decay: Array, entering: Array
+        transitions: Array,
+        within: Array,
+        emissions: Array,
+        gates: Array | None,
+        due: Array,
+        decay: Array,
+        entering: Array,
     ) -> tuple[_Within, Days]:
         def step(carry: _Within, row: tuple) -> tuple[_Within, Days]:
             opened, decay, entering = carry
-            is_today, pmfs, emission, due = row
+            is_today, pmfs, emission, gate, due = row
+            entering = entering if gate is None else ring.times(entering, gate)
             opened = ring.times(jnp.where(is_today[:, None, None], entering, opened), emission)
             decay = ring.times(decay, emission)
-            leaving = ring.sum([ring.times(due, decay), *ring.times(pmfs[..., None], opened)])
+            leaving = ring.sum([ring.times(due, decay), *ring.times(pmfs, opened)])
             if ring is LOGARITHMIC:
-                following = ring.total(ring.times(transitions[..., None], leaving[:, None]))
+                following = ring.total(ring.times(transitions, leaving[:, None]))
             else:
-                following = ring.sum(map(ring.times, transitions[..., None], leaving))
+                following = ring.sum(map(ring.times, transitions, leaving))
             return (opened, decay, following), Days(entering, leaving, opened, decay)
 
         start = jnp.full_like(emissions, ring.zero), decay, entering
-        return lax.scan(step, start, (np.eye(ring.block, dtype=bool), within, emissions, due))
+        return lax.scan(step, start, (np.eye(ring.block, dtype=bool), within, emissions, gates, due))
 
     return loop if ring is LOGARITHMIC else single_kernel(loop)
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from hsmm_jax.kernels.chain import Chain, checked
-from hsmm_jax.kernels.semirings import BEST_PATH, LOG_ZERO, LOGARITHMIC
+from hsmm_jax.kernels.semirings import BEST_PATH, log_survivors
 from hsmm_jax.kernels.sweep import Block, Front, Sweep, join_days, scan_blocks, split_days
 from latent_core.errors import InputError
 from latent_core.single_kernel import single_kernel
@@ -26,7 +27,7 @@ class BestPath(NamedTuple):
 def viterbi(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> BestPath:
     """The likeliest path, and its joint log-probability with the data."""
     chain, table, days = checked(chain, log_emissions, lengths)
-    return _best_path(chain, _log_survivors(chain), table, days)
+    return _best_path(chain, log_survivors(chain.sojourns), table, days)
 
 
 def most_correct_path(
@@ -37,15 +38,9 @@ def most_correct_path(
     if jnp.shape(probabilities) != table.shape:
         raise InputError(f"probabilities must have the shape of log_emissions, {table.shape}")
     allowed, survivors = jax.tree.map(
-        lambda logs: jnp.where(logs > -jnp.inf, 0.0, -jnp.inf), (chain, _log_survivors(chain))
+        lambda logs: jnp.where(logs > -jnp.inf, 0.0, -jnp.inf), (chain, log_survivors(chain.sojourns))
     )
     return _best_path(allowed, survivors, jnp.where(table > -jnp.inf, probabilities, -jnp.inf), days)
-
-
-@jax.jit
-def _log_survivors(chain: Chain) -> Array:
-    logs = LOGARITHMIC.tail_sums(LOGARITHMIC.from_log(chain.sojourns))
-    return jnp.where(logs > LOG_ZERO / 2, logs, -jnp.inf)
 
 
 class _Walk(NamedTuple):
@@ -75,7 +70,8 @@ def _best_path(chain: Chain, survivors: Array, scores: Array, lengths: Array) ->
     score = jnp.where(lengths > 0, final.max(0) + shifts.sum((0, 1)), 0.0)
 
     # The comparisons in BEST_PATH pass over NaN, so an invalid chain is caught here.
-    score = jnp.where(jnp.isnan(sum(law.sum() for law in jax.tree.leaves(chain))), jnp.nan, score)
+    laws = jax.tree.leaves(chain)
+    score = jnp.where(jnp.isnan(sum(law.reshape(-1, law.shape[-1]).sum(0) for law in laws)), jnp.nan, score)
 
     weights = jnp.stack([chain.sojourns, survivors])
     nothing, yes = jnp.zeros(subjects, int), jnp.ones(subjects, bool)
@@ -104,22 +100,23 @@ def _final_scores(survivors: Array, scores: Array, shifts: Array, entering: Arra
         day, earned, best = carry
         start = jnp.maximum(day, 0)
         earned += scores[start, :, subject] - shifts[start, subject, None]
-        score = entering[start, :, subject] + earned + survivor
+        score = entering[start, :, subject] + earned + survivor.T
         return (day - 1, earned, jnp.where((day[:, None] >= 0) & (score > best), score, best)), None
 
     shape = len(lengths), len(survivors)
-    return lax.scan(step, (lengths - 1, jnp.zeros(shape), jnp.full(shape, -jnp.inf)), survivors.T)[0][2].T
+    return lax.scan(step, (lengths - 1, jnp.zeros(shape), jnp.full(shape, -jnp.inf)), survivors.swapaxes(0, 1))[0][2].T
 
 
 @single_kernel
 def _walk_back(
     transitions: Array, weights: Array, lengths: Array, walk: _Walk, *block: Block | Array
 ) -> tuple[_Walk, Array]:
-    subject = jnp.arange(len(lengths))
+    subject = np.arange(len(lengths))
+    own = subject % transitions.shape[-1]  # The chain may be one for all.
 
     def step(walk: _Walk, row: tuple) -> tuple[_Walk, Array]:
         (day, scores), entering, leaving, shift = row
-        arriving = leaving + transitions[:, walk.state]
+        arriving = leaving + transitions[:, walk.state, own]
         before, best = jnp.zeros_like(walk.state), arriving[0]
         for other in range(1, len(arriving)):
             before, best = jnp.where(arriving[other] > best, other, before), BEST_PATH.sum([arriving[other], best])
@@ -129,7 +126,7 @@ def _walk_back(
         earned = jnp.where(walk.complete, 0.0, walk.earned) + (scores[state, subject] - shift)
         days = jnp.where(walk.complete, 0, walk.days)
         censored = walk.censored & ~walk.complete
-        score = entering[state, subject] + earned + weights[censored.astype(int), state, days]
+        score = entering[state, subject] + earned + weights[censored.astype(int), state, days, own]
         # The forward pass added the same terms, none positive, in another order.
         rounding = 2 * (days + BEST_PATH.block) * jnp.finfo(float).eps * abs(target)
         moved = _Walk(state, target, earned, days + 1, censored, complete=score >= target - rounding)

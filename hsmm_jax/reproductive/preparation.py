@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hsmm_jax.logs import Logs, Preparation
+from hsmm_jax.specification import Specification
 from latent_core.errors import InputError
 from latent_core.panel import Panel
 
@@ -34,15 +35,15 @@ def _to_fahrenheit(panel: Panel, columns: dict[str, np.ndarray]) -> None:
     columns["temp"] = np.where(celsius, temp * 1.8 + 32, temp)
 
 
-def _centre_and_fill(logs: Logs) -> None:
-    columns = dict(zip(logs.variables, logs.values.T, strict=True))
+def _centre_and_fill(model: Specification, logs: Logs) -> None:
+    columns = logs.columns
     if "temp" in columns and (absolute := columns["temp"] > CENTRED[1]).any():
         readings = pd.Series(columns["temp"][absolute])
-        medians = readings.groupby(np.repeat(np.arange(len(logs.lengths)), logs.lengths)[absolute]).transform("median")
+        medians = readings.groupby(logs.codes[absolute]).transform("median")
         columns["temp"][absolute] = (readings - medians).clip(-LARGEST_SHIFT, LARGEST_SHIFT)
     if "bleeding" in columns:  # Someone who logs anything would have logged bleeding too.
-        logged = np.logical_or.reduce([~np.isnan(column) for column in columns.values()])
-        levels = list(getattr(logs.variables["bleeding"], "levels", ()))
+        logged = logs.any_seen(columns)
+        levels = list(getattr(model.emissions["bleeding"], "levels", ()))
         if "none" not in levels:
             raise InputError("the reproductive preparation needs 'bleeding' to have the level 'none'")
         columns["bleeding"][logged & np.isnan(columns["bleeding"])] = levels.index("none")

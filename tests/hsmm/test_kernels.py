@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +17,11 @@ from tests.hsmm.enumeration import enumerate_paths, log, random_laws, textbook_f
 
 pytestmark = pytest.mark.usefixtures("x64")
 seeds = st.integers(0, 2**32 - 1)
-smooth_in = jax.jit(smooth, static_argnames=("ring", "count"))
+
+
+@partial(jax.jit, static_argnames=("ring", "count"))
+def smooth_in(ring, chain, table, lengths, count):
+    return smooth(ring, chain.normalised(), table, lengths, count=count)
 
 
 def random_case(seed, longest, days, subjects=3, spread=2.0, holes=0.0):

@@ -30,13 +30,13 @@ def test_dates_in_place_of_days():
 def test_temperatures_are_centred_per_user_in_fahrenheit():
     temps = [97.0, 97.5, 100.0, 36.0, 36.5, 98.6, 0.25, 2.0, 2.5]
     logs = pd.DataFrame({"user": np.repeat([1, 2, 3], 3), "day": [1, 2, 3] * 3, "temp": temps})
-    assert_allclose(MODEL.read(logs).values[:, 0], [-0.5, 0, 1.5, -0.9, 0, 0.9, 0.25, 2.0, 2.5], atol=1e-12)
+    assert_allclose(MODEL.read(logs).columns["temp"], [-0.5, 0, 1.5, -0.9, 0, 0.9, 0.25, 2.0, 2.5], atol=1e-12)
 
 
 def test_a_logged_day_without_bleeding_has_none():
     logs = pd.DataFrame({"user": 1, "day": [1, 2, 3], "bleeding": ["heavy", None, None], "LH": [None, None, "pos"]})
     assert_frame_equal(MODEL.score(logs), MODEL.score(logs.assign(bleeding=["heavy", None, "none"])))
-    assert np.isnan(MODEL.read(logs).values[1]).all()
+    assert all(np.isnan(column[1]) for column in MODEL.read(logs).columns.values())
 
 
 def test_a_misnamed_variable_is_pointed_out(caplog):

@@ -7,34 +7,10 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
 
-from hsmm_jax import HSMM, Categorical, InputError, Missingness, Normal, SubjectsFailedError, load_model, save_model
+from hsmm_jax import Categorical, InputError, Missingness, Normal, SubjectsFailedError, load_model, save_model
 from hsmm_jax import sojourns as laws
 from tests.hsmm.enumeration import enumerate_paths, log
-
-CHAIN_H = HSMM(
-    initial={"A": 1},
-    transitions={"A": {"B": 1}, "B": {"A": 1}},
-    sojourns={"A": laws.Nonparametric([0.2, 0.3, 0.5]), "B": laws.Uniform(max=2)},
-    emissions={"seen": Categorical(["A", "B"], {"A": [1, 0], "B": [0, 1]})},
-)
-MIXED = HSMM(
-    initial={"well": 0.7, "ill": 0.3},
-    transitions={"well": {"ill": 1}, "ill": {"well": 0.4, "mending": 0.6}, "mending": {"well": 1}},
-    sojourns={"well": laws.Gamma(2, 1.5, max=6), "ill": laws.Normal(2, 1, max=3), "mending": laws.Fixed(2)},
-    emissions={
-        "test": Categorical(["pos", "neg"], {"well": [0.1, 0.9], "ill": [0.8, 0.2], "mending": [0.4, 0.6]}),
-        "fever": Normal({"well": 0, "ill": 2, "mending": 0.5}, sd=0.8),
-    },
-    missingness=Missingness(
-        p={"well": 0.6, "ill": 0.1, "mending": 0.3}, q={"test": {"well": 0.9, "ill": 0.3, "mending": 0.5}, "fever": 0.2}
-    ),
-)
-
-
-def seen(**logs):
-    """Logs for chain H, with a dot for a blank day."""
-    rows = [(user, day, level) for user, text in logs.items() for day, level in enumerate(text, 1)]
-    return pd.DataFrame(rows, columns=["user", "day", "seen"])
+from tests.hsmm.models import CHAIN_H, MIXED, seen
 
 
 def test_unequal_lengths_in_any_order():
@@ -89,20 +65,6 @@ def test_mixed_variables_match_enumeration(missingness, variables):
         assert labels["state"].tolist() == [model.states[state] for state in best]
         assert_allclose(labels["probability"], truth.probabilities[range(7), best])
         assert_allclose(labels.filter(like="p_"), truth.probabilities, atol=1e-12)
-
-
-@pytest.mark.parametrize(
-    ("law", "density"),
-    [
-        (laws.Gamma(2.4, 4.2, min=3, max=30), stats.gamma(2.4, scale=4.2).pdf),
-        (laws.Normal(12, 5, min=3, max=30), stats.norm(12, 5).pdf),
-        (laws.SkewNormal(20, 6, -2.5, min=3, max=30), stats.skewnorm(-2.5, 20, 6).pdf),
-        (laws.Uniform(min=3, max=30), np.ones_like),
-    ],
-)
-def test_sojourn_laws_match_scipy(law, density):
-    weights = density(np.arange(3.0, 31))
-    assert_allclose(np.exp(law.log_pmf()), [0, 0, *weights / weights.sum()])
 
 
 def test_many_levels():

@@ -1,0 +1,1 @@
+"""Fitting: one objective, and the ways to climb it."""
