@@ -11,10 +11,11 @@ from jax import Array
 from hsmm_jax import kernels
 from hsmm_jax.components.parameters import Values
 from hsmm_jax.kernels import Chain
+from hsmm_jax.kernels.blocks import map_days
 from hsmm_jax.kernels.filtering import Filtered, filter_days
 from hsmm_jax.kernels.passage import filter_passage
 from hsmm_jax.kernels.sampling import draw_paths
-from hsmm_jax.kernels.semirings import LOGARITHMIC, SCALED
+from hsmm_jax.kernels.semirings import LOGARITHMIC, QUICK
 from hsmm_jax.kernels.smoothing import Smoothed, smooth
 from hsmm_jax.layout import Form
 from hsmm_jax.logs import Logs
@@ -26,8 +27,12 @@ Result = TypeVar("Result")
 
 
 def _log_emissions(form: Form, copies: int, working: Array, values: Array, lengths: Array) -> Array:
-    logs = form.fill(working).log_emissions(values)
-    return jnp.tile(jnp.where(jnp.arange(len(values))[:, None, None] < lengths, logs, 0.0), (1, copies, 1))
+    def compute(days: Array, values: Array) -> Array:
+        return jnp.tile(
+            jnp.where(days[:, None, None] < lengths, form.fill(working).log_emissions(values), 0.0), (1, copies, 1)
+        )
+
+    return map_days(compute, values, lengths)
 
 
 def _fast_or_exact(kernel: Callable[..., Result], *static: str) -> Callable[..., Result]:
@@ -36,7 +41,7 @@ def _fast_or_exact(kernel: Callable[..., Result], *static: str) -> Callable[...,
     compiled = tuned_jit(kernel, static=("ring", *static))
 
     def run(*inputs: Any, **options: Any) -> Result:
-        scaled: Any = compiled(SCALED, *inputs, **options)
+        scaled: Any = compiled(QUICK, *inputs, **options)
         return scaled if np.asarray(scaled.certified).all() else compiled(LOGARITHMIC, *inputs, **options)
 
     return run
@@ -100,13 +105,18 @@ class Decoder:
         self.working = model.working(self.layout, logs.panel.subjects)
         self.values = np.stack([logs.columns[name] for name in self.layout.columns], 1)
 
-    def plan(self, subjects: np.ndarray | None = None, ahead: int = 0, like: Sequence[Batch] = ()) -> list[Batch]:
-        """Batches of these subjects or all, with room for so many days `ahead`. `like` lends its compiled shapes."""
+    def plan(
+        self, subjects: np.ndarray | None = None, ahead: int = 0, passes: int = 1, like: Sequence[Batch] = ()
+    ) -> list[Batch]:
+        """Batches of these subjects or all, with room for so many days `ahead`.
+
+        The more `passes` are to come, the more shapes are worth compiling. `like` lends its own.
+        """
         chosen, starts = np.arange(len(self.logs.lengths)) if subjects is None else subjects, self.logs.starts
         shapes = {(batch.rows, len(batch.lengths)) for batch in like}
         # Eight lanes fill a vector and keep the queue of sojourns in cache. The kernels skip padding, so it is cheap.
         lengths = self.logs.lengths[chosen] + ahead
-        batches = plan_batches(lengths, cells=2**16, most_lanes=8, shape_price=20_000_000, shapes=shapes)
+        batches = plan_batches(lengths, cells=2**16, most_lanes=8, shape_price=8_000_000 // passes, shapes=shapes)
         return [
             Batch(own := chosen[batch.subjects], starts[own], (batch.lengths - ahead).clip(0), batch.rows)
             for batch in batches

@@ -88,6 +88,8 @@ class Layout:
                 valid &= abs(own.sum(0) - 1) < 1e-6
             if not valid.all():
                 raise InputError(f"{parameter.names()[int(valid.all(-1).T.argmin())]} must {parameter.scale.value}")
+            if parameter.path[0] == "transitions" and own[parameter.values == 0].any():
+                raise InputError("a transition that the model rules out must stay impossible")
             working[entries] = parameter.scale.to_working(own)
         return working
 

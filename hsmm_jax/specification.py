@@ -18,6 +18,7 @@ from hsmm_jax.components.observation import LabelRule, Observation, Term
 from hsmm_jax.components.parameters import Parameter, Scale
 from hsmm_jax.components.sojourns import Absorbing, Sojourn
 from hsmm_jax.kernels import Chain
+from hsmm_jax.kernels.routes import sparse_pairs
 from hsmm_jax.layout import Layout
 from latent_core.cells import as_text
 from latent_core.documents import as_mapping, as_number
@@ -71,7 +72,8 @@ class Specification:
     def chain(self) -> Chain:
         """For `hsmm_jax.kernels`. An equilibrium start doubles the states: the second half are first sojourns."""
         layout = self.layout()
-        return jax.tree.map(lambda law: law[..., 0], layout.dynamics.fill(layout.working).chain())
+        # Without its routes, it stays right whatever a user makes of its transitions.
+        return jax.tree.map(lambda law: law[..., 0], replace(layout.dynamics.fill(layout.working).chain(), routes=None))
 
     def with_parameters(self, values: Mapping[str, float] | pd.Series) -> Self:
         """A copy with some of `parameters` changed."""
@@ -177,6 +179,7 @@ class Specification:
             Parameter(("transitions", None), states, np.transpose(rows), Scale.SHARES, states, counted=True),
             group_sojourns(self.sojourns, longest),
             self.start == "equilibrium",
+            sparse_pairs(np.array(rows) > 0),
         )
 
 

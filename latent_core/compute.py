@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import jax
+import numpy as np
 from jax import Array
 
 from latent_core.errors import InputError
@@ -42,6 +43,8 @@ def map_batches(function: Callable[[Item], Result], batches: Sequence[Item]) -> 
         with jax.enable_x64(True):  # The setting is per thread.
             return function(batch)
 
+    # Once it has freed a block this large, glibc keeps the kernels' scratch memory instead of paging it in anew.
+    np.empty(31 << 20, np.uint8)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if min(cores, len(batches)) <= 1:
         return [run(batch) for batch in batches]

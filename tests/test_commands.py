@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from hsmm_jax import reproductive, save_model
+from hsmm_jax import load_model, reproductive, save_model
 from mrss_jax import load_fit
 from mrss_jax.examples import PAPER_PARAMETERS
-from tests.hsmm.models import CHAIN_H, seen
+from tests.hsmm.models import CHAIN_H, MIXED, seen
 
 ROOT = Path(__file__).parents[1]
 MODEL_FILE = ROOT / "experiments/mrss/model.toml"
@@ -68,6 +68,32 @@ def test_failed_subjects_are_listed_and_the_rest_written(tmp_path):
     assert not (tmp_path / "out.csv.failures.csv").exists()
 
 
+def test_hsmm_simulate_fit_and_label(tmp_path):
+    save_model(MIXED, tmp_path / "true.json")
+
+    def hsmm(command, status=0):
+        return run("hsmm-jax", *command.split(), status=status, cwd=tmp_path)
+
+    hsmm("simulate --model true.json --users 16 --days 120 --seed 1 --out logs.csv")
+    logs = pd.read_csv(tmp_path / "logs.csv")
+    known = logs.rename(columns={"true_state": "state"}).iloc[::10]
+    known.to_csv(tmp_path / "known.csv")
+    fit = "fit logs.csv --model true.json --labels known.csv --trust 0.9 --fixed sojourns --out fit.json"
+    assert "converged" in hsmm(f"{fit} --parameters estimates.csv").stdout
+    table, fitted = pd.read_csv(tmp_path / "estimates.csv", index_col="name"), load_model(tmp_path / "fit.json")
+    assert fitted.sojourns == MIXED.sojourns
+    assert_allclose(table["estimate"], fitted.parameters[table.index])
+    assert (abs(table["estimate"] - MIXED.parameters[table.index]) < 4 * table["se"]).filter(like="emissions").all()
+
+    assert "iteration limit" in hsmm(f"{fit} --max-iterations 1 --personal", status=1).stderr
+    assert len(load_model(tmp_path / "fit.json").personal) == 16
+    hsmm("label logs.csv --model fit.json --labels known.csv --out labels.csv")
+    assert pd.read_csv(tmp_path / "labels.csv")["state"][known.index].equals(known["state"])
+
+    hsmm("fit logs.csv --states 2 --variable fever=normal --starts 2 --out found.json")
+    assert max(load_model(tmp_path / "found.json").emissions["fever"].mean.values()) == pytest.approx(2, abs=0.25)
+
+
 def test_mrss_demo_and_fit(tmp_path):
     run("mrss-jax", "demo", "--out", tmp_path)
     assert (tmp_path / "simulated_states.png").read_bytes().startswith(b"\x89PNG")
@@ -111,7 +137,9 @@ def test_a_refusal_is_one_message_and_writes_nothing(tmp_path, command, message)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/hsmm.md", "docs/mrss.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/hsmm.md", "docs/hsmm-fitting.md", "docs/hsmm-tutorial.md", "docs/mrss.md"]
+)
 def test_the_examples_in_the_docs_run(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples

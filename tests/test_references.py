@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from hsmm_jax import HSMM, Normal, reproductive, sojourns
+from hsmm_jax import HSMM, Normal, read_table, reproductive, sojourns
 from mrss_jax import MRSS
 from mrss_jax.examples import PAPER_PARAMETERS, paper_model
 
@@ -24,25 +24,51 @@ def test_cohort(shared, reference):
     assert_allclose(chances.loc[list(days), reference("cohort")["states"]], list(days.values()), atol=1e-9)
 
 
-def test_cows(shared, reference):
-    model = HSMM(
+def cow_model(calved, oestrus, between, activity):
+    return HSMM(
         initial={"calved": 1},
         transitions={"calved": {"oestrus": 1}, "oestrus": {"between": 1}, "between": {"oestrus": 1}},
         sojourns={
-            "calved": sojourns.Gamma(6, 90, max=2000),
-            "oestrus": sojourns.Gamma(4, 3, max=72),
-            "between": sojourns.Gamma(20, 25, max=2000),
+            "calved": sojourns.Gamma(*calved, max=2000),
+            "oestrus": sojourns.Gamma(*oestrus, max=72),
+            "between": sojourns.Gamma(*between, max=2000),
         },
-        emissions={
-            "activity": Normal({"calved": 0, "oestrus": 2.5, "between": 0}, {"calved": 1, "oestrus": 1.5, "between": 1})
-        },
+        emissions={"activity": activity},
     )
+
+
+def test_cows(shared, reference):
+    activity = Normal({"calved": 0, "oestrus": 2.5, "between": 0}, {"calved": 1, "oestrus": 1.5, "between": 1})
+    model = cow_model((6, 90), (4, 3), (20, 25), activity)
     logs, truth = pd.read_csv(shared / "data/cow_activity.csv"), pd.DataFrame(reference("cow_activity")).T
     hours = model.state_probabilities(logs, subject="cow", time="hour").groupby("cow")["oestrus"].sum()
     assert_allclose(
         model.score(logs, subject="cow", time="hour")["loglik"], truth["loglik"].tolist(), atol=1e-6, rtol=0
     )
     assert_allclose(hours, truth["expected_oestrus_hours"].tolist(), atol=1e-6, rtol=0)
+
+
+def test_cows_from_a_rough_start(shared, reference):
+    rough = cow_model((3, 250), (2, 10), (4, 100), Normal({"calved": 0, "oestrus": 1.5, "between": 0}, 1.5))
+    logs, columns = shared / "data/cow_activity.csv", {"subject": "cow", "time": "hour"}
+    fit, cows = rough.fit(logs, **columns), reference("cow_activity")
+    assert fit.converged
+    assert fit.loglik > sum(cow["loglik"] for cow in cows.values())
+    heat = fit.model.label(logs, **columns).query("state == 'oestrus'")
+    found = [
+        (abs(heat["hour"][heat["cow"] == name] - hour) <= 48).any()
+        for name, cow in cows.items()
+        for hour in np.atleast_1d(cow["insemination_hours"])
+    ]
+    assert (len(found), sum(found) >= 9) == (12, True)
+
+
+def test_a_fit_to_half_of_the_cohort_explains_the_other_half_better(shared):
+    logs, model = read_table(shared / "data/cohort.csv.gz"), reproductive.model()
+    is_first = logs["user"].isin(logs["user"].unique()[:50])
+    before, after = (own.score(logs[~is_first])["loglik"] for own in (model, model.fit(logs[is_first]).model))
+    assert np.isfinite(after).all()
+    assert after.sum() > before.sum()
 
 
 @pytest.mark.parametrize("name", ["paper_40x30", "parkinson_diary", "liver_visits"])

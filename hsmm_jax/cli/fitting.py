@@ -69,7 +69,7 @@ def fit(
             "batch_size": batch_size,
             "seed": seed,
         }
-        first = pooled | ({} if starts is None else {"starts": starts})
+        first: dict[str, Any] = pooled | ({} if starts is None else {"starts": starts})
         families = {name: family or None for name, _, family in (own.partition("=") for own in variable or ())}
         fits: list[Fit] = []
 

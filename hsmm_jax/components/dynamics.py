@@ -9,6 +9,7 @@ import numpy as np
 from hsmm_jax.components.parameters import Parameter, Values, libraries, safe_log
 from hsmm_jax.components.sojourns import Nonparametric, Sojourn
 from hsmm_jax.kernels import Chain
+from hsmm_jax.kernels.routes import Pairs
 from hsmm_jax.kernels.semirings import LOG_ZERO
 
 
@@ -68,6 +69,7 @@ class Dynamics:
     transitions: Values  # [to, from, subject]
     sojourns: Sequence[SojournGroup]
     equilibrium: bool = field(metadata={"static": True})
+    routes: Pairs | None = field(metadata={"static": True})
 
     def log_pmfs(self) -> list[Values]:
         """Each state's [length - 1, subject]."""
@@ -93,7 +95,12 @@ class Dynamics:
 
     def chain(self) -> Chain:
         xp = libraries(self.initial)[0]
-        return jax.tree.map(lambda logs: xp.where(logs < LOG_ZERO / 2, -np.inf, logs), Chain.padded(*self.laws()))
+        routes = self.routes
+        if routes is not None and self.equilibrium:
+            routes += tuple((len(self.initial) + source, target) for source, target in routes)
+        return jax.tree.map(
+            lambda logs: xp.where(logs < LOG_ZERO / 2, -np.inf, logs), Chain.padded(*self.laws(), routes)
+        )
 
 
 def _remaining(log_pmf: Values) -> Values:

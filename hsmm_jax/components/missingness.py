@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hsmm_jax.components.by_state import ByState
-from hsmm_jax.components.observation import Term
+from hsmm_jax.components.observation import Term, look_up
 from hsmm_jax.components.parameters import Parameter, Scale, Values, libraries
 from latent_core.compute import add_up
 from latent_core.documents import as_mapping
@@ -50,10 +50,12 @@ class Missingness:
 def log_chance_of_pattern(parameters: dict[str, Values], columns: list[Values]) -> Values:
     xp = libraries(*columns)[0]
     (silent, logging), skips = parameters["p"], [parameters[f"q{index}"] for index in range(len(columns))]
-    unseen = [xp.isnan(column) for column in columns]
-    some = logging + add_up(xp.where(gap, skip[0], skip[1]) for gap, skip in zip(unseen, skips, strict=True))
+    blank = functools.reduce(operator.and_, map(xp.isnan, columns))
     nothing = xp.logaddexp(silent, logging + add_up(skip[0] for skip in skips))
-    return xp.where(functools.reduce(operator.and_, unseen), nothing, some)
+    each = [
+        look_up(skip, xp.where(blank, np.nan, ~xp.isnan(column))) for skip, column in zip(skips, columns, strict=True)
+    ]
+    return add_up([look_up(xp.stack(xp.broadcast_arrays(logging, nothing)), blank.astype(float)), *each])
 
 
 def draw_unseen(parameters: dict[str, np.ndarray], rng: np.random.Generator) -> np.ndarray:

@@ -112,8 +112,26 @@ def look_up(table: Array, rows: Array) -> Array:
     if len(table) > 12:
         found = jnp.take_along_axis(table, jnp.nan_to_num(rows).astype(int)[None], 0, mode="clip")[0]
         return jnp.where(jnp.isnan(rows), 0.0, found)
-    # For a few rows, a chain of vector comparisons beats looking each value up.
-    found = jnp.zeros(())
+    return _among_few(table, rows) if isinstance(table, Array) else _compare(table, rows)
+
+
+def _compare(table: Values, rows: Values) -> Values:
+    """For a few rows, a chain of vector comparisons beats looking each value up."""
+    found = 0.0
     for row, values in enumerate(table):
-        found = jnp.where(rows == row, values, found)
+        found = libraries(table)[0].where(rows == row, values, found)
     return found
+
+
+_among_few = jax.custom_jvp(_compare)
+
+
+@_among_few.defjvp
+def _(inputs: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """As a matrix product, whose transpose adds up counts several times faster than a sum for each row."""
+    (table, rows), change = inputs, tangents[0]
+    if table.shape[1] > 1:
+        return _compare(table, rows), _compare(change, rows)
+    is_row = (rows == jnp.arange(len(table))[:, None]).astype(float)
+    change = jnp.broadcast_to(change[:, 0], (len(table), table.shape[2], rows.shape[-1]))
+    return _compare(table, rows), jnp.einsum("drl,rsl->dsl", is_row, change)

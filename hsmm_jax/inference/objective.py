@@ -78,7 +78,7 @@ class Objective:
         self.keep(self.subjects)
 
     def keep(self, subjects: np.ndarray) -> None:
-        self.subjects, self.batches = subjects, self.decoder.plan(subjects)
+        self.subjects, self.batches = subjects, self.decoder.plan(subjects, passes=20)
         self.days = int(self.logs.lengths[subjects].sum())
 
     def use(self, logs: Logs) -> None:

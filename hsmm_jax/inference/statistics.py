@@ -15,7 +15,7 @@ from jax import Array
 from hsmm_jax.components.dynamics import Dynamics
 from hsmm_jax.components.observation import Term
 from hsmm_jax.kernels import Counts
-from hsmm_jax.kernels.sweep import Block, scan_blocks, split_days
+from hsmm_jax.kernels.blocks import Block, scan_blocks, split_days
 from hsmm_jax.layout import Form
 from latent_core.compute import add_up, tuned_jit
 

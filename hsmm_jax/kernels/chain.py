@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from hsmm_jax.kernels.routes import Pairs
 from latent_core.compute import require_float64
 from latent_core.errors import InputError
 
@@ -27,15 +28,18 @@ class Chain:
     transitions: Array  # [from, to]
     sojourns: Array  # [state, days - 1]
     longest: tuple[int, ...] = field(metadata={"static": True})  # a state costs time by its own longest
+    routes: Pairs | None = field(
+        default=None, metadata={"static": True}
+    )  # if given, it must list all that are possible
 
     @classmethod
-    def padded(cls, initial: Any, transitions: Any, sojourns: Sequence[Any]) -> "Chain":
+    def padded(cls, initial: Any, transitions: Any, sojourns: Sequence[Any], routes: Pairs | None = None) -> "Chain":
         """Build a chain from NumPy or JAX arrays, with one log pmf per state over 1, 2, ... days."""
         xp: Any = jnp if any(isinstance(pmf, Array) for pmf in sojourns) else np
         longest = tuple(len(pmf) for pmf in sojourns)
         pmfs = [xp.asarray(pmf, float) for pmf in sojourns]
         rows = [xp.concatenate([pmf, np.full((max(longest) - len(pmf), *pmf.shape[1:]), -np.inf)]) for pmf in pmfs]
-        return cls(initial, transitions, xp.stack(rows), longest)
+        return cls(initial, transitions, xp.stack(rows), longest, routes)
 
     def normalised(self) -> "Chain":
         """As the recursions need it: each law sums to 1, and there is a subject axis, if only of size 1."""
@@ -44,7 +48,7 @@ class Chain:
         possible = jnp.arange(sojourns.shape[1])[:, None] < np.array(self.longest)[:, None, None]
         laws = [initial, transitions, jnp.where(possible, sojourns, -jnp.inf)]
         initial, transitions, sojourns = (jax.nn.log_softmax(law, -2) for law in laws)
-        return Chain(initial, transitions, sojourns, self.longest)
+        return Chain(initial, transitions, sojourns, self.longest, self.routes)
 
 
 def checked(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None) -> tuple[Chain, Array, Array]:

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hsmm_jax.kernels.blocks import Block, join_days, scan_blocks, split_days
 from hsmm_jax.kernels.chain import Chain
 from hsmm_jax.kernels.semirings import LOG_ZERO, LOGARITHMIC, Semiring, with_infinities
 from hsmm_jax.kernels.smoothing import AGREEMENT
-from hsmm_jax.kernels.sweep import Block, Front, Sweep, join_days, scan_blocks, split_days
+from hsmm_jax.kernels.sweep import Front, Sweep
 
 
 class Filtered(NamedTuple):
@@ -75,5 +76,5 @@ def filter_days(
     front, zeros = lower.start(len(lengths)), jnp.zeros(len(lengths))
     start = front, front, zeros, zeros, zeros == 0
     gates = None if log_gates is None else split_days(log_gates, ring.block)
-    (*_, certified), history = scan_blocks(step, start, blocks, lengths, gates)
+    (*_, certified), history = scan_blocks(step, start, blocks, lengths, gates, differentiable=ring.differentiable)
     return Filtered._make([*(join_days(part, len(log_emissions)) for part in history), certified])

@@ -28,7 +28,9 @@ def filter_passage(
     staying = np.where(np.eye(states + 2, dtype=bool)[states:, :, None], np.zeros(lanes), -np.inf)
     transitions = jnp.concatenate([jnp.concatenate([chain.transitions, into], 1), staying])
     sojourns = widen(chain.sojourns, 0).at[states:, 0].set(0.0)
-    wider = Chain(widen(chain.initial, 0), transitions, sojourns, (*chain.longest, 1, 1))
+    added = [(source, target) for target in (states, states + 1) for source in (*range(states), target)]
+    routes = None if chain.routes is None else (*chain.routes, *added)
+    wider = Chain(widen(chain.initial, 0), transitions, sojourns, (*chain.longest, 1, 1), routes)
 
     is_future = jnp.arange(len(log_emissions))[:, None, None] >= lengths
     is_added, is_end = np.arange(states + 2)[:, None] >= states, widen(ends.any(0), 0, False)[:, None]

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from hsmm_jax.kernels.blocks import largest_under_vmap
 from hsmm_jax.kernels.chain import Chain, checked
 from hsmm_jax.kernels.counting import Counts
 from hsmm_jax.kernels.filtering import Filtered, filter_days
 from hsmm_jax.kernels.sampling import draw_paths
-from hsmm_jax.kernels.semirings import LOGARITHMIC, SCALED
+from hsmm_jax.kernels.semirings import LOGARITHMIC, QUICK, SCALED
 from hsmm_jax.kernels.smoothing import Smoothed, smooth
-from hsmm_jax.kernels.sweep import largest_under_vmap
 
 
 def log_likelihood(chain: Chain, log_emissions: ArrayLike, lengths: ArrayLike | None = None) -> Array:
@@ -65,7 +65,7 @@ def _needs_logs(scaled: Smoothed | Filtered) -> Array:
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 @partial(jax.jit, static_argnums=0)
 def _posterior(count: bool, *inputs: Chain | Array) -> Smoothed:
-    scaled = _smooth(SCALED, *inputs, count=count)
+    scaled = _smooth(QUICK, *inputs, count=count)
     return lax.cond(_needs_logs(scaled), lambda: _smooth(LOGARITHMIC, *inputs, count=count), lambda: scaled)
 
 

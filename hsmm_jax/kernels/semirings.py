@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,7 @@ class Semiring:
     sum: Callable[[Iterable[Array]], Array]  # of a few arrays
     total: Callable[[Array], Array]  # over the first axis
     floor: float  # an upper bound on what underflow can lose in one block
+    differentiable: bool = True  # in reverse mode
 
     def tail_sums(self, pmfs: Array) -> Array:
         """P(sojourn >= u) from P(sojourn = u), both [state, u - 1, subject]."""
@@ -62,6 +63,9 @@ SCALED = Semiring(
     floor=1e-290,
 )
 """Probabilities, rescaled after every block. Fast, but a path that falls far behind is lost."""
+
+QUICK = replace(SCALED, differentiable=False)
+"""The same, for values alone."""
 
 LOGARITHMIC = Semiring(
     block=1,

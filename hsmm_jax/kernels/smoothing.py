@@ -13,10 +13,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from hsmm_jax.kernels.blocks import Block, join_days, scan_blocks, split_days
 from hsmm_jax.kernels.chain import Chain
 from hsmm_jax.kernels.counting import Counts, Tally
 from hsmm_jax.kernels.semirings import Semiring, with_infinities
-from hsmm_jax.kernels.sweep import Block, Front, Sweep, join_days, scan_blocks, split_days
+from hsmm_jax.kernels.sweep import Front, Sweep
 
 AGREEMENT = 1e-10
 
@@ -54,8 +55,8 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
         carry: _Backward, block: Block, entering: Array, leaving: Array, total: Array
     ) -> tuple[_Backward, Array]:
         # Within this step, days run from the block's last to its first.
-        emissions, observed = block.emissions(ring, lengths)[0][::-1], block.days[::-1, None, None] < lengths
-        front, future = backward.advance(carry.front, emissions)
+        emissions, observed = block.emissions(ring, lengths)[0], block.days[::-1, None, None] < lengths
+        front, future = backward.advance(carry.front, emissions[::-1])
         weight = ring.times(carry.weight, ring.divide(carry.front.total, total))
         entering, leaving = ring.times(entering[::-1], weight), ring.times(leaving[::-1], weight)
         beginning = ring.to_probability(ring.times(entering, future.leaving))
@@ -76,7 +77,7 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
         return _Backward(front, weight, staying, beginning[-1], tally), probabilities
 
     start = forward.start(subjects), jnp.zeros(subjects)
-    (end, loglik), history = scan_blocks(step_forward, start, blocks, lengths)
+    (end, loglik), history = scan_blocks(step_forward, start, blocks, lengths, differentiable=ring.differentiable)
     loglik = jnp.where(lengths == 0, 0.0, with_infinities(loglik))
     queued = ring.to_probability(ring.divide(end.queue, end.total)).sum(1)
     last = _Backward(
@@ -86,7 +87,9 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
         beginning=jnp.zeros((states, subjects)),
         tally=Tally.empty(backward, subjects) if count else None,
     )
-    first, probabilities = scan_blocks(step_back, last, blocks, lengths, *history, reverse=True)
+    first, probabilities = scan_blocks(
+        step_back, last, blocks, lengths, *history, reverse=True, differentiable=ring.differentiable
+    )
 
     # Some sojourn begins on the first day, so this is the ratio of the two passes' likelihoods.
     ratio = first.beginning.sum(0) + ring.to_probability(ring.times(first.weight, jnp.array(ring.floor)))

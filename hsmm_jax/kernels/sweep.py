@@ -15,16 +15,16 @@ Days beyond a subject's last have emission 1. Since every law sums to 1, that is
 right-censoring of the last sojourn. Subjects lie on the last axis throughout.
 """
 
-import functools
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from hsmm_jax.kernels.chain import Chain
+from hsmm_jax.kernels.routes import routes_for
 from hsmm_jax.kernels.semirings import LOGARITHMIC, Semiring
 from latent_core.single_kernel import single_kernel
 
@@ -63,9 +63,12 @@ class Sweep:
 
     def __init__(self, ring: Semiring, chain: Chain, *, backward: bool = False, upper_bound: bool = False) -> None:
         self.ring, self.backward, self.upper_bound = ring, backward, upper_bound
+        self.pairs = chain.routes
         self.tiles = Tiles(chain.longest, ring.block)
         self.initial = ring.from_log(chain.initial)
         self.transitions = ring.from_log(chain.transitions.swapaxes(0, 1) if backward else chain.transitions)
+        self.routes: Any = routes_for(chain.routes, len(chain.longest), backward)
+        self.weights = self.routes.weights(ring, self.transitions)
         padding = (0, 0), (0, 2 * ring.block + 1), (0, 0)
         self.pmfs = ring.from_log(jnp.pad(chain.sojourns, padding, constant_values=-jnp.inf))
 
@@ -93,8 +96,8 @@ class Sweep:
         ring, tiles = self.ring, self.tiles
         rescale = jnp.broadcast_to(ring.divide(ring.one, front.total), front.entering.shape)
         due = front.queue[tiles.first].swapaxes(0, 1)
-        (opened, decay, entering), days = _day_loop(ring)(
-            self.transitions, self.within, emissions, gates, due, rescale, ring.times(front.entering, rescale)
+        (opened, decay, entering), days = _day_loop(ring, self.routes)(
+            self.weights, self.within, emissions, gates, due, rescale, ring.times(front.entering, rescale)
         )
 
         moved = jnp.pad(front.queue[1:], ((0, 1), (0, 0), (0, 0)), constant_values=ring.zero)
@@ -114,16 +117,10 @@ class Sweep:
 _Within = tuple[Array, Array, Array]  # opened, decay and entering, between two days of a block
 
 
-@functools.cache
-def _day_loop(ring: Semiring) -> Callable[..., tuple[_Within, Days]]:
+@cache
+def _day_loop(ring: Semiring, routes: Any) -> Callable[..., tuple[_Within, Days]]:
     def loop(
-        transitions: Array,
-        within: Array,
-        emissions: Array,
-        gates: Array | None,
-        due: Array,
-        decay: Array,
-        entering: Array,
+        weights: Any, within: Array, emissions: Array, gates: Array | None, due: Array, decay: Array, entering: Array
     ) -> tuple[_Within, Days]:
         def step(carry: _Within, row: tuple) -> tuple[_Within, Days]:
             opened, decay, entering = carry
@@ -132,65 +129,10 @@ def _day_loop(ring: Semiring) -> Callable[..., tuple[_Within, Days]]:
             opened = ring.times(jnp.where(is_today[:, None, None], entering, opened), emission)
             decay = ring.times(decay, emission)
             leaving = ring.sum([ring.times(due, decay), *ring.times(pmfs, opened)])
-            if ring is LOGARITHMIC:
-                following = ring.total(ring.times(transitions, leaving[:, None]))
-            else:
-                following = ring.sum(map(ring.times, transitions, leaving))
+            following = routes.follow(ring, weights, leaving)
             return (opened, decay, following), Days(entering, leaving, opened, decay)
 
         start = jnp.full_like(emissions, ring.zero), decay, entering
         return lax.scan(step, start, (np.eye(ring.block, dtype=bool), within, emissions, gates, due))
 
     return loop if ring is LOGARITHMIC else single_kernel(loop)
-
-
-class Block(NamedTuple):
-    """Consecutive days of input. `split_days` stacks these on a first axis."""
-
-    days: Array  # [day]
-    log_emissions: Array  # [day, state, subject]
-
-    def emissions(self, ring: Semiring, lengths: Array) -> tuple[Array, Array]:
-        """The emissions over each day's largest, and the log of that largest, [day, subject]."""
-        logs = jnp.where(self.days[:, None, None] < lengths, self.log_emissions, 0.0)
-        largest = lax.stop_gradient(logs.max(1))
-        return ring.from_log(logs - jnp.where(largest == -jnp.inf, 0.0, largest)[:, None]), largest
-
-
-def split_days(log_emissions: Array, block: int) -> Block:
-    padded = jnp.pad(log_emissions, ((0, -len(log_emissions) % block), (0, 0), (0, 0)))
-    return Block(jnp.arange(len(padded)).reshape(-1, block), padded.reshape(-1, block, *padded.shape[1:]))
-
-
-def join_days(blocks: Array, days: int) -> Array:
-    return blocks.reshape(-1, *blocks.shape[2:])[:days]
-
-
-def scan_blocks(
-    step: Callable[..., Any], start: Any, blocks: Block, lengths: Array, *extra: Any, reverse: bool = False
-) -> Any:
-    """`lax.scan` of `step(carry, block, *extra)` that gives zeros for blocks past every subject's end.
-
-    So one compiled shape serves batches of any length, and padding costs next to nothing.
-    """
-    step = jax.jit(step, inline=True)  # Traced once, for both its shape and the loop.
-    longest = largest_under_vmap(lengths.max())
-
-    def skip(carry: Any, *inputs: Any) -> Any:
-        return carry, jax.tree.map(jnp.zeros_like, jax.eval_shape(step, carry, *inputs)[1])
-
-    def body(carry: Any, inputs: tuple[Any, ...]) -> Any:
-        return lax.cond(inputs[0].days[0] < longest, step, skip, carry, *inputs)
-
-    return lax.scan(body, start, (blocks, *extra), reverse=reverse)
-
-
-@jax.custom_batching.custom_vmap
-def largest_under_vmap(value: Array) -> Array:
-    """The identity, but under `vmap` one maximum for all, so that `lax.cond` still runs one branch only."""
-    return value
-
-
-@largest_under_vmap.def_vmap
-def _(size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
-    return largest_under_vmap(value.max(0) if batched[0] else value), False

@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from hsmm_jax.kernels.blocks import Block, join_days, scan_blocks, split_days
 from hsmm_jax.kernels.chain import Chain, checked
 from hsmm_jax.kernels.semirings import BEST_PATH, log_survivors
-from hsmm_jax.kernels.sweep import Block, Front, Sweep, join_days, scan_blocks, split_days
+from hsmm_jax.kernels.sweep import Front, Sweep
 from latent_core.errors import InputError
 from latent_core.single_kernel import single_kernel
 
@@ -65,7 +66,7 @@ def _best_path(chain: Chain, survivors: Array, scores: Array, lengths: Array) ->
         front, best = sweep.advance(front, emissions)
         return front, (best.entering, best.leaving, shift)
 
-    _, (entering, leaving, shifts) = scan_blocks(step, sweep.start(subjects), blocks, lengths)
+    _, (entering, leaving, shifts) = scan_blocks(step, sweep.start(subjects), blocks, lengths, differentiable=True)
     final = _final_scores(survivors[:, :days], scores, join_days(shifts, days), join_days(entering, days), lengths)
     score = jnp.where(lengths > 0, final.max(0) + shifts.sum((0, 1)), 0.0)
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from hsmm_jax import kernels
 from hsmm_jax.kernels import Chain
+from hsmm_jax.kernels.routes import sparse_pairs
 from hsmm_jax.kernels.semirings import LOGARITHMIC, SCALED
 from hsmm_jax.kernels.smoothing import smooth
 from latent_core.errors import InputError
@@ -88,6 +89,34 @@ def test_long_series_match_the_textbook_recursion(seed):
         on_path = np.where(np.arange(len(LONG)) == path.states[:length, subject, None], own, -np.inf)
         assert_allclose(scaled.log_likelihood[subject], loglik, atol=1e-10)
         assert_allclose([path.score[subject], textbook_forward(*laws, on_path)[0]], best, atol=1e-10)
+
+
+@pytest.mark.parametrize("spread", [1.0, 500.0], ids=["scaled", "logarithmic"])
+def test_listed_routes_and_a_chain_for_each_subject(spread):
+    rng, states = np.random.default_rng(0), 26
+    possible = np.roll(np.eye(states, dtype=bool), 1, 1)
+    possible[1:9, 0] = possible[12, 14:20] = True  # a hub in each direction
+    cases = [random_laws(rng, (2, 3) * 12 + (1, 12)) for _ in range(2)]
+    cases = [(first, np.where(possible, moves, -np.inf), pmfs) for first, moves, pmfs in cases]
+    cases = [(first, jax.nn.log_softmax(moves), pmfs) for first, moves, pmfs in cases]
+    chain = Chain.padded(*jax.tree.map(lambda *laws: np.stack(laws, -1), *cases), sparse_pairs(possible))
+    table = spread * rng.normal(size=(30, states, 2))
+    truth = np.array([textbook_forward(*laws, table[..., subject]) for subject, laws in enumerate(cases)])
+    assert_allclose(kernels.viterbi(chain, table).score, truth[:, 1])
+    assert_allclose(kernels.log_likelihood(chain, table), truth[:, 0])
+    counts, first = kernels.expected_counts(chain, table), cases[0]
+    nudged = [first[1] + step * (np.arange(states) == 0) for step in (1e-5, -1e-5)]
+    up, down = (textbook_forward(first[0], moves, first[2], table[..., 0])[0] for moves in nudged)
+    assert_allclose(counts.transitions[:, 0, 0].sum(), (up - down) / 2e-5, atol=1e-5)
+
+
+def test_filtering_and_sampling():
+    laws, table, lengths = random_case(4, (3, 1, 9), 7)
+    chain, own = Chain.padded(*laws), table[..., 0]
+    expected = [enumerate_paths(*laws, own[: day + 1]).probabilities[-1] for day in range(7)]
+    assert_allclose(kernels.filtered_probabilities(chain, table, lengths)[..., 0], expected, atol=1e-12)
+    paths = kernels.sample_paths(jax.random.key(0), 4000, chain, table, lengths)[..., 0]
+    assert_allclose(jax.nn.one_hot(paths, 3).mean(1), enumerate_paths(*laws, own).probabilities, atol=0.03)
 
 
 def two_separate_paths(advantages):
