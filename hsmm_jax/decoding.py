@@ -9,6 +9,7 @@ import pandas as pd
 from jax import Array
 
 from hsmm_jax import kernels
+from hsmm_jax.components.observation import EXCLUDED
 from hsmm_jax.components.parameters import Values
 from hsmm_jax.kernels import Chain
 from hsmm_jax.kernels.blocks import map_days
@@ -51,7 +52,7 @@ def _fast_or_exact(kernel: Callable[..., Result], *static: str) -> Callable[...,
 _emissions = tuned_jit(_log_emissions, static=("form", "copies"))
 _own_chains = tuned_jit(lambda form, working: form.fill(working).chain(), static=("form",))
 _smooth, _filter, _passage = (
-    _fast_or_exact(smooth, "count"),
+    _fast_or_exact(smooth, "count", "starts"),
     _fast_or_exact(filter_days),
     _fast_or_exact(filter_passage),
 )
@@ -59,51 +60,49 @@ _viterbi, _most_correct, _draw = tuned_jit(kernels.viterbi), tuned_jit(kernels.m
 
 
 class Lanes(NamedTuple):
-    """One batch, ready for the kernels. The chain may hold several copies of each of the model's `states`."""
+    """One batch, ready for the kernels. The chain may have several rows for each of the model's states."""
 
     batch: Batch
-    working: np.ndarray  # [entry, lane or 1]
-    values: np.ndarray  # [day, column, lane]
     chain: Chain
-    table: Array  # [day, state of the chain, lane]; 0 past the end of a log
-    states: int
+    table: Array  # [day, row, lane]; 0 past the end of a log
+    states: np.ndarray  # [row]
+    values: np.ndarray  # [day, column, lane]
+    parameters: Any  # from which the chain and the table came
 
-    def smooth(self, *, count: bool = False, ahead: int = 0) -> Smoothed:
-        return _smooth(self.chain, self.table, self.batch.lengths + np.int32(ahead), count=count)
+    def smooth(self, *, count: bool = False, starts: bool = False, ahead: int = 0) -> Smoothed:
+        return _smooth(self.chain, self.table, self.batch.lengths + np.int32(ahead), count=count, starts=starts)
 
     def filter(self) -> Filtered:
         return _filter(self.chain, self.table, self.batch.lengths)
 
-    def passage(self, ends: np.ndarray, ahead: int) -> Filtered:
-        return _passage(self.chain, self.table, self.batch.lengths, ahead, np.tile(ends, self.copies))
+    def passage(self, ends: np.ndarray, ahead: np.ndarray | int) -> Filtered:
+        return _passage(self.chain, self.table, self.batch.lengths, ahead, ends[:, self.states])
 
     def viterbi(self, lengths: np.ndarray | None = None) -> kernels.BestPath:
         return _viterbi(self.chain, self.table, self.batch.lengths if lengths is None else lengths)
 
     def most_correct(self, probabilities: Values) -> kernels.BestPath:
-        gains = probabilities if self.copies == 1 else np.tile(probabilities, (1, self.copies, 1))
+        gains = probabilities if probabilities.shape == self.table.shape else np.take(probabilities, self.states, 1)
         return _most_correct(self.chain, self.table, gains, self.batch.lengths)
 
     def draw(self, filtered: Filtered, uniforms: np.ndarray) -> Array:
         return _draw(self.chain, self.table, self.batch.lengths, filtered, uniforms)
 
-    @property
-    def copies(self) -> int:
-        return len(self.chain.longest) // self.states
-
-    def merged(self, by_state: Values, axis: int = 1) -> Values:
-        """Summed over each state's copies."""
-        return by_state if self.copies == 1 else sum(np.split(np.asarray(by_state), self.copies, axis))
+    def merged(self, by_row: Values) -> Values:
+        """From [..., row, lane] to [..., state, lane]."""
+        members = self.states == np.arange(self.states.max() + 1)[:, None]
+        return by_row if len(members) == len(self.states) else members.astype(float) @ np.asarray(by_row)
 
 
-class Decoder:
-    """A model bound to logs."""
+class Batches:
+    """Logs, and a way to turn any batch of them into `Lanes`."""
 
-    def __init__(self, model: Specification, logs: Logs, longest: Mapping[str, int] | None = None) -> None:
-        self.logs, self.states = logs, len(model.states)
-        self.layout = model.layout(logs.variables, logs.label_rule, longest)
-        self.working = model.working(self.layout, logs.panel.subjects)
-        self.values = np.stack([logs.columns[name] for name in self.layout.columns], 1)
+    def __init__(self, logs: Logs, states: Sequence[str]) -> None:
+        self.logs, self.states = logs, states
+
+    def map(self, job: Callable[[Lanes], Result], batches: list[Batch] | None = None) -> list[Result]:
+        """Run `job` on these batches or all."""
+        raise NotImplementedError
 
     def plan(
         self, subjects: np.ndarray | None = None, ahead: int = 0, passes: int = 1, like: Sequence[Batch] = ()
@@ -121,21 +120,6 @@ class Decoder:
             Batch(own := chosen[batch.subjects], starts[own], (batch.lengths - ahead).clip(0), batch.rows)
             for batch in batches
         ]
-
-    def map(
-        self, job: Callable[[Lanes], Result], batches: list[Batch] | None = None, working: np.ndarray | None = None
-    ) -> list[Result]:
-        """Run `job` on every batch. `working` stands in for the model's own numbers."""
-        working, layout = self.working if working is None else working, self.layout
-        shared = layout.dynamics.fill(working).chain() if working.shape[1] == 1 else None
-
-        def run(batch: Batch) -> Result:
-            own = working if shared else working[:, np.resize(batch.subjects, len(batch.lengths))]
-            chain, values = shared or _own_chains(layout.dynamics, own), batch.pack(self.values, np.nan)
-            table = _emissions(layout.observation, len(chain.longest) // self.states, own, values, batch.lengths)
-            return job(Lanes(batch, own, values, chain, table, self.states))
-
-        return map_batches(run, self.plan() if batches is None else batches)
 
     def failures(self, loglik: np.ndarray) -> pd.DataFrame:
         """The subjects whose log-likelihood is not finite, and why."""
@@ -159,3 +143,29 @@ class Decoder:
             for value, step in zip(loglik[failed], (self.logs.first_steps + explained)[failed], strict=True)
         ]
         return pd.DataFrame({panel.subject: panel.subjects[failed], "reason": reasons})
+
+
+class Decoder(Batches):
+    """A model bound to logs."""
+
+    def __init__(self, model: Specification, logs: Logs, longest: Mapping[str, int] | None = None) -> None:
+        super().__init__(logs, model.states)
+        self.layout = model.layout(logs.variables, logs.label_rule, longest, EXCLUDED in logs.columns)
+        self.working = model.working(self.layout, logs.panel.subjects)
+        self.values = np.stack([logs.columns[name] for name in self.layout.columns], 1)
+
+    def map(
+        self, job: Callable[[Lanes], Result], batches: list[Batch] | None = None, working: np.ndarray | None = None
+    ) -> list[Result]:
+        """`working` stands in for the model's own numbers."""
+        working, layout = self.working if working is None else working, self.layout
+        shared = layout.dynamics.fill(working).chain() if working.shape[1] == 1 else None
+
+        def run(batch: Batch) -> Result:
+            own = working if shared else working[:, np.resize(batch.subjects, len(batch.lengths))]
+            chain, values = shared or _own_chains(layout.dynamics, own), batch.pack(self.values, np.nan)
+            copies = len(chain.longest) // len(self.states)
+            table = _emissions(layout.observation, copies, own, values, batch.lengths)
+            return job(Lanes(batch, chain, table, np.tile(np.arange(len(self.states)), copies), values, own))
+
+        return map_batches(run, self.plan() if batches is None else batches)

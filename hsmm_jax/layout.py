@@ -64,6 +64,12 @@ class Layout:
             [(own[0] if part.scale is Scale.CHANCE else own).T.ravel() for part, own in self.parameters]
         )
 
+    def by_name(self, setting: str) -> np.ndarray:
+        """One of `Parameter`'s settings for each of `names`."""
+        return np.concatenate(
+            [np.broadcast_to(getattr(part, setting), part.values.shape).T.ravel() for part, _ in self.parameters]
+        )
+
     def select(self, patterns: str | Iterable[str], known: Iterable[str] | None = None) -> np.ndarray:
         """Which names match or begin with any pattern, where `*` is any text. Each must match a `known` name."""
         chosen, known = np.zeros(len(self.names), bool), list(self.names if known is None else known)

@@ -8,8 +8,9 @@ from typing import TypedDict, get_args
 import numpy as np
 import pandas as pd
 
+from hsmm_jax.components.emissions import Emission
 from hsmm_jax.components.joint import CELL
-from hsmm_jax.components.observation import LABEL, TRUST, LabelRule
+from hsmm_jax.components.observation import EXCLUDED, LABEL, TRUST, LabelRule
 from hsmm_jax.specification import Specification
 from latent_core.cells import as_text
 from latent_core.documents import as_number
@@ -28,6 +29,7 @@ class Reading(TypedDict, total=False):
     labels: Table | None  # known states: the subject and time columns, and "state"
     trust: float  # in the labels, from 0 to 1; 1 by default
     label_rule: LabelRule  # "evidence" by default
+    exclude: Table | None  # spans to treat as unknown: the subject column, "start" and "end"
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ class Logs:
     def subject_names(self) -> list[str]:
         return [as_text(name) for name in self.panel.subjects]
 
+    @property
+    def excluded(self) -> np.ndarray:
+        return self.columns.get(EXCLUDED, np.zeros(self.lengths.sum())) == 1
+
     def any_seen(self, columns: Iterable[str]) -> np.ndarray:
         return np.logical_or.reduce([~np.isnan(self.columns[name]) for name in columns])
 
@@ -82,10 +88,12 @@ class Logs:
 
 @dataclass(frozen=True)
 class Preparation:
-    """A field's own rules for its raw logs. Both steps change their argument in place."""
+    """A field's own rules for its raw logs. `rows` and `days` change their last argument in place."""
 
     name: str
-    rows: Callable[[Panel, dict[str, np.ndarray]], None]  # checks each row, before a day's rows are merged
+    open: Callable[[Table, str], pd.DataFrame]  # a file or table, and the name of its subject column
+    encode: Callable[[Emission, Panel, str], np.ndarray]
+    rows: Callable[[Specification, Panel, dict[str, np.ndarray]], None]  # before a day's rows are merged
     days: Callable[[Specification, Logs], None]
 
 
@@ -110,36 +118,48 @@ def read_logs(
     labels: Table | None = None,
     trust: float = 1.0,
     label_rule: LabelRule = "evidence",
+    exclude: Table | None = None,
 ) -> Logs:
     """A day without a row is a day without a log. A variable without a column drops out."""
     require_one_of("label_rule", label_rule, get_args(LabelRule))
     if not 0 <= as_number(trust, "trust") <= 1:
         raise InputError(f"trust must lie between 0 and 1, but is {trust}")
+    table = table if model.preparation is None else model.preparation.open(table, subject)
     panel = read_panel(table, subject, time, ignore_clock=model.preparation is not None)
     present = {name: law for name, law in model.emissions.items() if any(map(panel.has, law.names(name)))}
     if not present:
         raise InputError(f"the table has no column for any of the model's variables: {', '.join(model.emissions)}")
-    rows = {column: law.encode(panel, column) for name, law in present.items() for column in law.names(name)}
-    if model.preparation is not None:
-        model.preparation.rows(panel, rows)
+    preparation = model.preparation
+    rows = {
+        column: (preparation.encode if preparation else _encode)(law, panel, column)
+        for name, law in present.items()
+        for column in law.names(name)
+    }
 
     lengths = panel.steps[panel.starts + panel.lengths - 1] - panel.steps[panel.starts] + 1
     _refuse_stray_times(panel, lengths)
     logs = Logs(panel, tuple(present), {}, lengths)
-    days = panel.steps + (logs.starts - logs.first_steps)[panel.codes]
+    days, excluded = panel.steps + (logs.starts - logs.first_steps)[panel.codes], _excluded_days(logs, exclude)
+    rows = {name: np.where(excluded[days], np.nan, values) for name, values in rows.items()}
+    if preparation is not None:
+        preparation.rows(model, panel, rows)
     logs.columns.update({name: _by_day(panel, name, values, days, lengths.sum()) for name, values in rows.items()})
-    if model.preparation is not None:
-        model.preparation.days(model, logs)
+    if preparation is not None:
+        preparation.days(model, logs)
     terms = model.terms(present)
     if model.joint is not None:
         logs.columns[CELL] = model.joint.find(logs.columns)
     for index, term in enumerate(terms):
         for name in term.covariates:
-            logs.columns[name] = _covariate(logs, name, days, logs.any_seen(term.columns) | (index >= len(present)))
+            logs.columns[name] = _covariate(
+                logs, name, days, ~excluded & (logs.any_seen(term.columns) | (index >= len(present)))
+            )
 
     if len(present) < len(model.emissions) and len(panel.headers) > len(logs.columns) + 2:  # One may be misnamed.
         absent = ", ".join(name for name in model.emissions if name not in present)
         _warn(f"Using {', '.join(present)} only: the table has no column for {absent}.")
+    if excluded.any():
+        logs.columns[EXCLUDED] = excluded.astype(float)
     if labels is None:
         return logs
     with naming("labels"):
@@ -165,6 +185,28 @@ def read_states(logs: Logs, table: Table, states: tuple[str, ...], column: str =
         _warn(f"{outside:,} of the labels fall outside the logs, and are not used.")
     days = np.where(inside, logs.starts[subjects] + offsets, 0)
     return _by_day(panel, column, np.where(inside, given, np.nan), days, logs.lengths.sum())
+
+
+def _encode(law: Emission, panel: Panel, column: str) -> np.ndarray:
+    return law.encode(panel, column)
+
+
+def _excluded_days(logs: Logs, table: Table | None) -> np.ndarray:
+    """A span includes both of its ends. One without an end goes on to the end of the log."""
+    changes = np.zeros(logs.lengths.sum() + 1, int)
+    with naming("exclude"):
+        if table is not None and len(frame := as_frame(table)):
+            spans = Panel(frame, logs.panel.subject, "start", ignore_clock=logs.panel.has_dates)
+            ends, subjects = spans.optional_steps("end"), logs.panel.subjects_of(spans)
+            spans.refuse_where(ends < spans.steps, "end", lambda row: "the span ends before it starts")
+            if (subjects < 0).all():
+                raise InputError("none of the spans belongs to a subject of the logs")
+            if (subjects < 0).any():
+                _warn(f"{(subjects < 0).sum():,} of the spans to exclude belong to no subject of the logs.")
+            for steps, change in (spans.steps, 1), (np.nan_to_num(ends + 1, nan=2.0**60), -1):
+                offsets = (steps - logs.first_steps[subjects]).clip(0, logs.lengths[subjects]).astype(int)
+                np.add.at(changes, (logs.starts[subjects] + offsets)[subjects >= 0], change)
+    return changes.cumsum()[:-1] > 0
 
 
 def _by_day(panel: Panel, name: str, rows: np.ndarray, days: np.ndarray, count: int) -> np.ndarray:

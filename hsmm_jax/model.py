@@ -33,7 +33,7 @@ class HSMM(Specification):
     """A hidden semi-Markov model; `Specification` describes the arguments.
 
     The methods take `logs`, a DataFrame or a file with a row per subject and time and a column per
-    variable, and the options of `Reading`: `subject`, `time`, `labels`, `trust` and `label_rule`.
+    variable, and the options of `Reading`: `subject`, `time`, `labels`, `trust`, `label_rule`, `exclude`.
     If no path can explain some subject's log they raise `SubjectsFailedError`, which holds the rest.
     """
 
@@ -126,7 +126,7 @@ class HSMM(Specification):
         if `path` is "viterbi".
         """
         require_one_of("path", path, get_args(PathKind))
-        return tables.labels(self._decoder(logs, reading), self.states, path, all_probabilities)
+        return tables.labels(self._decoder(logs, reading), path, all_probabilities)
 
     def state_probabilities(self, logs: Table, *, filtered: bool = False, **reading: Unpack[Reading]) -> pd.DataFrame:
         """A column per state: its probability given the subject's whole log or, if `filtered`, the log so far."""
@@ -136,18 +136,18 @@ class HSMM(Specification):
 
     def expected_counts(self, logs: Table, **reading: Unpack[Reading]) -> ExpectedCounts:
         """How often each first state, transition and sojourn length is expected to have occurred."""
-        return tables.counts(self._decoder(logs, reading), self.states)
+        return tables.counts(self._decoder(logs, reading))
 
     def sample_paths(self, logs: Table, draws: int = 20, *, seed: int = 0, **reading: Unpack[Reading]) -> pd.DataFrame:
         """Whole paths drawn from their posterior: a `state` for each subject, `draw` and day."""
         decoder = self._decoder(logs, reading)
         count = as_count(draws, "draws", 1, MOST_ROWS // len(decoder.values))
-        return tables.sampled_paths(decoder, self.states, count, as_seed(seed))
+        return tables.sampled_paths(decoder, count, as_seed(seed))
 
     def forecast(self, logs: Table | None, days: int = 30, **reading: Unpack[Reading]) -> pd.DataFrame:
         """Each state's probability on the `days` after a subject's last row or, without logs, on the first days."""
         decoder = self._decoder(logs, reading)
-        return tables.forecast(decoder, self.states, _horizon(days, decoder))
+        return tables.forecast(decoder, _horizon(days, decoder))
 
     def time_to(
         self, logs: Table | None, state: Names, days: int = 100, *, avoiding: Names = (), **reading: Unpack[Reading]

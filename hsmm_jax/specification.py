@@ -93,10 +93,11 @@ class Specification:
         variables: Iterable[str] | None = None,
         label_rule: LabelRule | None = None,
         longest: Mapping[str, int] | None = None,
+        excludes: bool = False,
     ) -> Layout:
         """The arrays for some of the variables or all. `longest` overrides some states' longest sojourns."""
         dynamics = self._dynamics if longest is None else self._checked_dynamics(longest)
-        return Layout(dynamics, Observation(self.terms(variables), label_rule))
+        return Layout(dynamics, Observation(self.terms(variables), label_rule, excludes))
 
     def working(self, layout: Layout, subjects: Iterable[object]) -> np.ndarray:
         """[entry, subject], or [entry, 1] if all subjects share the model."""

@@ -12,11 +12,12 @@ import jax
 import numpy as np
 import pandas as pd
 
-from hsmm_jax.decoding import Decoder, Lanes
+from hsmm_jax.decoding import Batches, Lanes
 from hsmm_jax.kernels.passage import DIVERTED, REACHED
 from latent_core.errors import SubjectsFailedError
 
 Result = TypeVar("Result")
+EXCLUDED_STATE = "excluded"
 PathKind = Literal["most-correct", "viterbi"]
 
 
@@ -32,7 +33,7 @@ class ExpectedCounts:
     sojourns: pd.DataFrame  # length x state
 
 
-def scores(decoder: Decoder, best_path: bool) -> pd.DataFrame:
+def scores(decoder: Batches, best_path: bool) -> pd.DataFrame:
     loglik, best = np.zeros((2, len(decoder.logs.lengths)))
 
     def job(lanes: Lanes) -> None:
@@ -43,19 +44,25 @@ def scores(decoder: Decoder, best_path: bool) -> pd.DataFrame:
     decoder.map(job)
     panel = decoder.logs.panel
     table = pd.DataFrame({panel.subject: panel.subjects, "loglik": loglik})
-    return _finish(decoder, loglik + best, table.assign(best_path_logprob=best) if best_path else table, 1)
+    return finish(decoder, loglik + best, table.assign(best_path_logprob=best) if best_path else table, 1)
 
 
-def labels(decoder: Decoder, states: Sequence[str], kind: PathKind, all_probabilities: bool) -> pd.DataFrame:
+def labels(decoder: Batches, kind: PathKind, all_probabilities: bool) -> pd.DataFrame:
+    loglik, *by_day = best_paths(decoder, kind, all_probabilities)
+    return finish(decoder, loglik, label_table(decoder, *by_day), decoder.logs.lengths)
+
+
+def best_paths(decoder: Batches, kind: PathKind, all_probabilities: bool) -> tuple[np.ndarray, ...]:
+    """Each subject's log-likelihood, and the arguments of `label_table`."""
     logs, days = decoder.logs, decoder.logs.lengths.sum()
     loglik, path, chosen = np.zeros(len(logs.lengths)), np.empty(days, np.int32), np.empty(days)
-    every = np.empty((days, len(states) * all_probabilities))
+    every = np.empty((days, len(decoder.states) * all_probabilities))
 
     def job(lanes: Lanes) -> None:
         smoothed = lanes.smooth()
         probabilities = lanes.merged(smoothed.probabilities)
         best = lanes.viterbi() if kind == "viterbi" else lanes.most_correct(probabilities)
-        own = np.asarray(best.states) % len(states)
+        own = lanes.states[best.states]
         lanes.batch.scatter(smoothed.log_likelihood, loglik)
         lanes.batch.unpack(own, path)
         lanes.batch.unpack(np.take_along_axis(np.asarray(probabilities), own[:, None], 1)[:, 0], chosen)
@@ -63,15 +70,25 @@ def labels(decoder: Decoder, states: Sequence[str], kind: PathKind, all_probabil
             lanes.batch.unpack(probabilities, every)
 
     decoder.map(job)
-    table = logs.keys().assign(state=pd.Categorical.from_codes(path, states), probability=chosen)
-    if all_probabilities:
-        table = _beside(table, every, [f"p_{state}" for state in states])
-    return _finish(decoder, loglik, table, logs.lengths)
+    return loglik, path, chosen, every
 
 
-def smoothed(decoder: Decoder) -> tuple[np.ndarray, np.ndarray]:
+def label_table(decoder: Batches, path: np.ndarray, chosen: np.ndarray, every: np.ndarray) -> pd.DataFrame:
+    """From each day's state and its probability, and every state's or none."""
+    logs = decoder.logs
+    chosen[logs.excluded], every[logs.excluded] = np.nan, np.nan
+    table = logs.keys().assign(state=_named(decoder, path, logs.excluded), probability=chosen.clip(0, 1))
+    return _beside(table, every, [f"p_{state}" for state in decoder.states]) if every.shape[1] else table
+
+
+def _named(decoder: Batches, path: np.ndarray, excluded: np.ndarray) -> pd.Categorical:
+    names = list(dict.fromkeys([*decoder.states, *[EXCLUDED_STATE] * bool(excluded.any())]))
+    return pd.Categorical.from_codes(np.where(excluded, len(names) - 1, path), names)
+
+
+def smoothed(decoder: Batches) -> tuple[np.ndarray, np.ndarray]:
     """Each subject's log-likelihood, and the states' probabilities as [day, state]."""
-    loglik, every = np.zeros(len(decoder.logs.lengths)), np.empty((decoder.logs.lengths.sum(), decoder.states))
+    loglik, every = np.zeros(len(decoder.logs.lengths)), np.empty((decoder.logs.lengths.sum(), len(decoder.states)))
 
     def job(lanes: Lanes) -> None:
         result = lanes.smooth()
@@ -82,10 +99,10 @@ def smoothed(decoder: Decoder) -> tuple[np.ndarray, np.ndarray]:
     return loglik, every
 
 
-def filtered(decoder: Decoder) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def filtered(decoder: Batches) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `smoothed`, from the days so far, and each day's log-likelihood given the days before."""
     logs = decoder.logs
-    every, predictive = np.empty((logs.lengths.sum(), decoder.states)), np.empty(logs.lengths.sum())
+    every, predictive = np.empty((logs.lengths.sum(), len(decoder.states))), np.empty(logs.lengths.sum())
 
     def job(lanes: Lanes) -> None:
         result = lanes.filter()
@@ -97,12 +114,12 @@ def filtered(decoder: Decoder) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def by_day(
-    decoder: Decoder, loglik: np.ndarray, values: np.ndarray | pd.DataFrame, names: Sequence[str]
+    decoder: Batches, loglik: np.ndarray, values: np.ndarray | pd.DataFrame, names: Sequence[str]
 ) -> pd.DataFrame:
-    return _finish(decoder, loglik, _beside(decoder.logs.keys(), values, names), decoder.logs.lengths)
+    return finish(decoder, loglik, _beside(decoder.logs.keys(), values, names), decoder.logs.lengths)
 
 
-def counts(decoder: Decoder, states: Sequence[str]) -> ExpectedCounts:
+def counts(decoder: Batches) -> ExpectedCounts:
     loglik = np.zeros(len(decoder.logs.lengths))
 
     def job(lanes: Lanes) -> tuple[np.ndarray, ...]:
@@ -110,10 +127,14 @@ def counts(decoder: Decoder, states: Sequence[str]) -> ExpectedCounts:
         lanes.batch.scatter(result.log_likelihood, loglik)
         possible = np.isfinite(np.asarray(result.log_likelihood))
         initial, moves, lengths = (np.asarray(count)[..., possible].sum(-1) for count in result.counts or ())
-        return lanes.merged(initial, 0), lanes.merged(lanes.merged(moves, 0)), lengths[: len(states)]
+        return (
+            lanes.merged(initial[:, None])[:, 0],
+            lanes.merged(lanes.merged(moves).T).T,
+            lengths[: len(decoder.states)],
+        )
 
     initial, moves, lengths = jax.tree.map(lambda *parts: sum(parts), *decoder.map(job))
-    names = pd.Index(states, name="state")
+    names = pd.Index(decoder.states, name="state")
     result = ExpectedCounts(
         pd.Series(initial, names),
         pd.DataFrame(moves, names.rename("from"), names.rename("to")),
@@ -124,7 +145,7 @@ def counts(decoder: Decoder, states: Sequence[str]) -> ExpectedCounts:
     return result
 
 
-def draw_states(decoder: Decoder, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def draw_states(decoder: Batches, draws: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each subject's log-likelihood, and paths as [day, draw]. They depend on the seed and the subject alone."""
     logs, names = decoder.logs, decoder.logs.subject_names
     loglik, paths = np.zeros(len(logs.lengths)), np.empty((logs.lengths.sum(), draws), np.int16)
@@ -142,25 +163,31 @@ def draw_states(decoder: Decoder, draws: int, seed: int) -> tuple[np.ndarray, np
             for lane, (rng, length) in enumerate(zip(streams, batch.lengths, strict=False)):
                 uniforms[:length, ..., lane] = np.moveaxis(rng.random((width, length, 2)), 0, -1)
             drawn = np.asarray(lanes.draw(forward, uniforms))[:, : draws - first]
-            batch.unpack(drawn % decoder.states, paths[:, first : first + width])
+            batch.unpack(lanes.states[drawn], paths[:, first : first + width])
 
     decoder.map(job)
     return loglik, paths
 
 
-def sampled_paths(decoder: Decoder, states: Sequence[str], draws: int, seed: int) -> pd.DataFrame:
+def sampled_paths(decoder: Batches, draws: int, seed: int) -> pd.DataFrame:
     (loglik, paths), logs = draw_states(decoder, draws, seed), decoder.logs
     spans = zip(logs.starts, logs.lengths, strict=True)
     draw, days = np.hstack([np.mgrid[:draws, start : start + length].reshape(2, -1) for start, length in spans])
     table = logs.keys().iloc[days].reset_index(drop=True)
     table.insert(1, "draw", draw + 1)
-    return _finish(
-        decoder, loglik, table.assign(state=pd.Categorical.from_codes(paths[days, draw], states)), logs.lengths * draws
+    return finish(
+        decoder,
+        loglik,
+        table.assign(state=_named(decoder, paths[days, draw], logs.excluded[days])),
+        logs.lengths * draws,
     )
 
 
-def forecast(decoder: Decoder, states: Sequence[str], days: int) -> pd.DataFrame:
-    loglik, every = np.zeros(len(decoder.logs.lengths)), np.empty((days, len(states), len(decoder.logs.lengths)))
+def forecast(decoder: Batches, days: int) -> pd.DataFrame:
+    loglik, every = (
+        np.zeros(len(decoder.logs.lengths)),
+        np.empty((days, len(decoder.states), len(decoder.logs.lengths))),
+    )
 
     def job(lanes: Lanes) -> None:
         result = lanes.smooth(ahead=days)
@@ -168,11 +195,13 @@ def forecast(decoder: Decoder, states: Sequence[str], days: int) -> pd.DataFrame
         lanes.batch.scatter(_future(lanes, lanes.merged(result.probabilities), days), every)
 
     decoder.map(job, decoder.plan(ahead=days))
-    table = _beside(decoder.logs.future_keys(days), np.moveaxis(every, -1, 0).reshape(-1, len(states)), states)
-    return _finish(decoder, loglik, table, days)
+    table = _beside(
+        decoder.logs.future_keys(days), np.moveaxis(every, -1, 0).reshape(-1, len(decoder.states)), decoder.states
+    )
+    return finish(decoder, loglik, table, days)
 
 
-def first_passage(decoder: Decoder, ends: np.ndarray, days: int) -> pd.DataFrame:
+def first_passage(decoder: Batches, ends: np.ndarray, days: int) -> pd.DataFrame:
     """`ends`, [2, state], marks the targets and the states to avoid."""
     loglik, every = np.zeros(len(decoder.logs.lengths)), np.empty((days, 2, len(decoder.logs.lengths)))
 
@@ -185,7 +214,7 @@ def first_passage(decoder: Decoder, ends: np.ndarray, days: int) -> pd.DataFrame
     reached, diverted = every.transpose(1, 2, 0)
     columns = {"probability": np.diff(reached, prepend=0.0).clip(0).ravel(), "cumulative": reached.ravel()}
     table = decoder.logs.future_keys(days).assign(**columns)
-    return _finish(decoder, loglik, table.assign(diverted=diverted.ravel()) if ends[1].any() else table, days)
+    return finish(decoder, loglik, table.assign(diverted=diverted.ravel()) if ends[1].any() else table, days)
 
 
 def _future(lanes: Lanes, by_day: object, days: int) -> np.ndarray:
@@ -201,7 +230,7 @@ def _beside(keys: pd.DataFrame, values: np.ndarray | pd.DataFrame, names: Sequen
     return pd.concat([keys, pd.DataFrame(values, columns=names, copy=False)], axis=1)
 
 
-def _finish(decoder: Decoder, loglik: np.ndarray, table: pd.DataFrame, rows: np.ndarray | int) -> pd.DataFrame:
+def finish(decoder: Batches, loglik: np.ndarray, table: pd.DataFrame, rows: np.ndarray | int) -> pd.DataFrame:
     """The table has so many `rows` for each subject."""
     if np.isfinite(loglik).all():
         return table

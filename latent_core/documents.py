@@ -53,6 +53,12 @@ def as_number(value: object, what: str) -> float:
     return float(value)
 
 
+def as_share(value: object, what: str) -> float:
+    if not 0 < as_number(value, what) < 1:
+        raise InputError(f"{what} must lie strictly between 0 and 1, but is {value!r}")
+    return as_number(value, what)
+
+
 def as_count(value: object, what: str, least: int, most: int) -> int:
     number = as_number(value, what)
     if not number.is_integer() or not least <= number <= most:

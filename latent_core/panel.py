@@ -76,6 +76,25 @@ class Panel:
         with self._locating(name):
             return cells.parse_levels(self.column(name), levels)
 
+    def optional_steps(self, name: str) -> np.ndarray:
+        """A second column of times, with NaN for an empty cell. It is read beside the first, so that dates agree."""
+        column = self.column(name)
+        given = (
+            column.notna().to_numpy() & ~column.astype(str).str.strip().str.casefold().isin(cells.MISSING).to_numpy()
+        )
+        both = pd.concat(
+            [
+                self.column(self.time).astype(object),
+                column.astype(object).where(given, self.column(self.time).to_numpy(object)),
+            ]
+        )
+        with self._locating(name):
+            try:
+                steps = cells.parse_times(both, ignore_clock=self.has_dates)[0][len(self) :]
+            except BadCellError as bad:
+                raise BadCellError(bad.row % len(self), bad.problem) from None
+        return np.where(given, steps, np.nan)
+
     def refuse_where(self, bad: np.ndarray, name: str, problem: Callable[[int], str]) -> None:
         """Raise for the first bad row; `problem(row)` says what is wrong with it."""
         with self._locating(name):
@@ -95,6 +114,25 @@ class Panel:
         """The subject and time columns of a result."""
         times = steps.astype("datetime64[D]").astype("datetime64[s]") if self.has_dates else steps
         return pd.DataFrame({self.subject: self.subjects.take(codes), self.time: times})
+
+    def as_times(self, steps: np.ndarray, *, whole: bool = True) -> pd.Series:
+        """Steps, or NaN, as a result shows them. A date is always whole."""
+        if self.has_dates:
+            return pd.Series(np.round(steps).astype("datetime64[D]").astype("datetime64[s]"))
+        return pd.Series(steps).astype("Int64") if whole else pd.Series(steps)
+
+    def up_to(self, time: object) -> pd.DataFrame:
+        """The rows up to a time, with a blank one then for each subject who has any."""
+        try:
+            (step,), is_date = cells.parse_times(pd.Series([time]), ignore_clock=True)
+        except BadCellError as bad:
+            raise InputError(bad.problem) from None
+        if is_date != self.has_dates or not (kept := self.steps <= step).any():
+            raise InputError(f"'{time}' must be a {self.time} on or after some {self.subject}'s first row")
+        subjects, keys = np.unique(self.codes[kept]), {self.subject.casefold(), self.time.casefold()}
+        values = self._table.iloc[self._order[kept], [header.casefold() not in keys for header in self.headers]]
+        rows = self.keys(np.r_[self.codes[kept], subjects], np.r_[self.steps[kept], np.full(len(subjects), step)])
+        return pd.concat([rows, values.reset_index(drop=True)], axis=1)
 
     def _unsorted(self, name: str) -> pd.Series:
         column = find_column(self._table, name)

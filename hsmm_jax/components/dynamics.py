@@ -43,7 +43,8 @@ def group_sojourns(laws: Mapping[str, Sojourn], longest: Mapping[str, int]) -> l
     for index, (state, law) in enumerate(laws.items()):
         shortest, own = law.span()
         span = shortest, longest.get(state, own)
-        key = state if isinstance(law, Nonparametric) else (type(law), max(span[1].bit_length(), 6) // 2)
+        # The groups set the order of the parameters, so they must not depend on `longest`.
+        key = state if isinstance(law, Nonparametric) else (type(law), max(own.bit_length(), 6) // 2)
         groups.setdefault(key, []).append((index, span, law, law.parameters(state)))
     built = []
     for group in groups.values():

@@ -13,7 +13,7 @@ from hsmm_jax.kernels.semirings import with_infinities
 from latent_core.compute import add_up
 
 LabelRule = Literal["evidence", "paper"]
-LABEL, TRUST = " label", " trust"  # No table's column begins with a space.
+LABEL, TRUST, EXCLUDED = " label", " trust", " excluded"  # No table's column begins with a space.
 
 Density = Callable[[dict[str, Values], list[Array]], Array]
 """[day, state, subject], from parameters that broadcast to it and columns of shape [day, 1, subject]."""
@@ -71,11 +71,12 @@ class Term:
 class Observation:
     terms: list[Term]  # the variables' come first, in their order
     label_rule: LabelRule | None = field(metadata={"static": True})
+    excludes: bool = field(metadata={"static": True})  # whether some days say nothing, not even by being blank
 
     @property
     def columns(self) -> list[str]:
         names = [name for term in self.terms for name in (*term.columns, *term.covariates)]
-        return list(dict.fromkeys(names + ([] if self.label_rule is None else [LABEL, TRUST])))
+        return list(dict.fromkeys(names + [LABEL, TRUST] * bool(self.label_rule) + [EXCLUDED] * self.excludes))
 
     def table(self, values: Array) -> dict[str, Array]:
         """Named columns, from values of shape [day, column, subject] with NaN for the unseen."""
@@ -85,26 +86,34 @@ class Observation:
         """[day, state, subject]"""
         table = self.table(values)
         logs = add_up(term.log_density(table) for term in self.terms)
-        if self.label_rule is None:
-            return with_infinities(logs)
-        is_label, trust = _labels(table, logs.shape[1])
-        if self.label_rule == "paper":
-            labelled = jnp.logaddexp(jnp.log1p(-trust) + jax.nn.log_softmax(logs, 1), jnp.log(trust * is_label))
-        else:
-            doubt = (1 - trust) / logs.shape[1]
-            labelled = logs + jnp.where(is_label, jnp.log(doubt + trust), jnp.log(doubt))
-        return with_infinities(jnp.where(jnp.isnan(table[LABEL]), logs, labelled))
+        logs = jnp.where(table[EXCLUDED] == 1, 0.0, logs) if self.excludes else logs
+        return with_infinities(with_labels(logs, table, jnp.arange(logs.shape[1]), self.label_rule))
 
     def weights(self, table: Mapping[str, Array], probabilities: Array) -> Array:
         """How much each day counts towards each state's parameters."""
-        if self.label_rule != "paper":
-            return probabilities
-        is_label, trust = _labels(table, probabilities.shape[1])
-        return (1 - trust) * probabilities + trust * is_label
+        if self.label_rule == "paper":
+            is_label, trust = _labels(table, jnp.arange(probabilities.shape[1]))
+            probabilities = (1 - trust) * probabilities + trust * is_label
+        return jnp.where(table[EXCLUDED] == 1, 0.0, probabilities) if self.excludes else probabilities
 
 
-def _labels(table: Mapping[str, Array], states: int) -> tuple[Array, Array]:
-    return table[LABEL] == jnp.arange(states)[:, None], jnp.where(jnp.isnan(table[LABEL]), 0.0, table[TRUST])
+def with_labels(
+    logs: Array, table: Mapping[str, Array], states: Values, rule: LabelRule | None, count: int | None = None
+) -> Array:
+    """Log emissions, [day, row, subject], where `states` has each row's among the model's `count`."""
+    if rule is None:
+        return logs
+    is_label, trust = _labels(table, states)
+    if rule == "paper":
+        labelled = jnp.logaddexp(jnp.log1p(-trust) + jax.nn.log_softmax(logs, 1), jnp.log(trust * is_label))
+    else:
+        doubt = (1 - trust) / (count or len(states))
+        labelled = logs + jnp.where(is_label, jnp.log(doubt + trust), jnp.log(doubt))
+    return jnp.where(jnp.isnan(table[LABEL]), logs, labelled)
+
+
+def _labels(table: Mapping[str, Array], states: Values) -> tuple[Array, Array]:
+    return table[LABEL] == states[:, None], jnp.where(jnp.isnan(table[LABEL]), 0.0, table[TRUST])
 
 
 def look_up(table: Array, rows: Array) -> Array:

@@ -143,7 +143,7 @@ class Objective:
         slopes = np.zeros((1 + self.newton.directions.shape[1], *working.shape))
 
         def job(lanes: Lanes) -> None:
-            lanes.batch.scatter(self._with_chain(lanes.working, *self._expect(lanes)), slopes)
+            lanes.batch.scatter(self._with_chain(lanes.parameters, *self._expect(lanes)), slopes)
             lanes.batch.scatter(self.prior.of_sojourns(lanes.chain), prior)
             loglik[lanes.batch.subjects] = self.subject_logliks[lanes.batch.subjects]
 
@@ -151,16 +151,22 @@ class Objective:
         return loglik, prior, slopes
 
     def _expect(self, lanes: Lanes) -> tuple[Counts | None, Any]:
-        loglik, probabilities, counts, _ = lanes.smooth(count=self._chain_order != FIXED)
+        loglik, probabilities, counts, *_ = lanes.smooth(count=self._chain_order != FIXED)
         lanes.batch.scatter(loglik, self.subject_logliks)
-        inputs = lanes.working, self.newton.directions, lanes.values, lanes.merged(probabilities), lanes.batch.lengths
+        inputs = (
+            lanes.parameters,
+            self.newton.directions,
+            lanes.values,
+            lanes.merged(probabilities),
+            lanes.batch.lengths,
+        )
         return counts, observation_slopes(self.layout.observation, tuple(self._term_orders), *inputs)
 
     def _with_chain(self, working: np.ndarray, counts: Counts | None, slopes: Any) -> np.ndarray:
         if counts is None:
             return np.pad(slopes, ((0, 0), (self.layout.observation.offset, 0), (0, 0)))
         sojourns: Any = np.array(counts.sojourns)
-        own = sojourns[: self.decoder.states]
+        own = sojourns[: len(self.model.states)]
         if self.choices.sojourn_rule == "product":
             weighted = own * self.prior.start_pmfs
             own[:] = np.nan_to_num(weighted * own.sum(1, keepdims=True) / weighted.sum(1, keepdims=True))

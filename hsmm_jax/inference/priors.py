@@ -19,6 +19,7 @@ Weights = float | Mapping[str, float]
 
 # Too weak to move an estimate, and enough to keep it finite. The joint table is sparse and needs more.
 DEFAULT, DEFAULT_SOJOURNS, DEFAULT_JOINT = 0.01, 0.001, 10.0
+DEFAULT_LOCATION = 1e-8  # A mean is finite anyway, and its unit is only the starting spread.
 _LEAST = 1e-12  # With no data at all, a probability keeps its start.
 _QUADRATIC = 5.0  # how far from its start a location's penalty is about quadratic
 
@@ -26,7 +27,8 @@ _QUADRATIC = 5.0  # how far from its start a location's penalty is about quadrat
 def weights_by_name(layout: Layout, given: Weights | None, known: Sequence[str]) -> np.ndarray:
     """Where patterns overlap, the later one holds."""
     heads = np.array([name.partition(".")[0] for name in layout.names])
-    weights = np.select([heads == "sojourns", heads == "joint"], [DEFAULT_SOJOURNS, DEFAULT_JOINT], DEFAULT)
+    kinds = [heads == "sojourns", heads == "joint", layout.by_name("block") == 1]
+    weights = np.select(kinds, [DEFAULT_SOJOURNS, DEFAULT_JOINT, DEFAULT_LOCATION], DEFAULT)
     for pattern, weight in ({} if given is None else given if isinstance(given, Mapping) else {"*": given}).items():
         if as_number(weight, "a prior's weight") < 0:
             raise InputError(f"a prior's weight must not be negative, but is {weight}")

@@ -42,6 +42,7 @@ class Fit:
     personal: pd.DataFrame | None  # of personal models: each subject's status, log-likelihood and parameters
     _objective: Objective = field(compare=False)
     _point: Point = field(compare=False)
+    is_imputed: bool = False  # The states were drawn beforehand, so their uncertainty is not in the likelihood.
 
     @classmethod
     def at(
@@ -96,13 +97,19 @@ class Fit:
     def parameters(self) -> pd.DataFrame:
         """The free ones, with standard errors and 95% intervals. These take a pass over the data for each.
 
-        They are NaN where the data say next to nothing, as at a probability of 0, and if the fit did not converge.
+        They are NaN where the data say next to nothing, as at a probability of 0, if the fit did not converge,
+        and if its states were drawn beforehand.
         """
-        self._require_likelihood("standard errors")
+        if not self.is_imputed:
+            self._require_likelihood("standard errors")
         layout, free = self._objective.layout, self._objective.coordinates.free
         scales = np.array([part.scale for part, _ in layout.parameters for _ in part.values.flat], object)[free]
         estimates = self._objective.values_at(self._point.position)[free, 0]
-        errors = self._standard_errors() if self.converged and free.any() else np.full(len(estimates), np.nan)
+        errors = (
+            self._standard_errors()
+            if self.converged and free.any() and not self.is_imputed
+            else np.full(len(estimates), np.nan)
+        )
         with np.errstate(all="ignore"):
             ends = [_interval(*row) for row in zip(scales, estimates, errors, strict=True)]
         table = pd.DataFrame({"estimate": estimates, "se": errors}, pd.Index(np.array(layout.names)[free], name="name"))
@@ -125,11 +132,11 @@ class Fit:
 
     @property
     def _is_likelihood(self) -> bool:
-        return self.personal is None and self._objective.is_likelihood
+        return self.personal is None and self._objective.is_likelihood and not self.is_imputed
 
     def _require_likelihood(self, what: str) -> None:
         if not self._is_likelihood:
-            raise InputError(f"{what} need a pooled fit without the paper's rules; compare others on held-out logs")
+            raise InputError(f"{what} need a pooled fit of the likelihood itself; compare others on held-out logs")
 
     def _criterion(self, price: float) -> float:
         self._require_likelihood("AIC and BIC")
@@ -149,7 +156,13 @@ class Fit:
             raise NumericalError(
                 "the likelihood cannot be computed near the estimates, so they have no standard errors"
             )
-        sizes, axes = np.linalg.eigh((information + information.T) / 2)
+        # What counts as flat is measured in the fitted spreads, since the start's may have been far off.
+        fitted, named = self.model.layout(), objective.coordinates.table["name"].to_numpy()
+        units = pd.Series(fitted.by_name("unit"), fitted.names)[
+            objective.layout.names
+        ].to_numpy() / objective.layout.by_name("unit")
+        sizes, axes = np.linalg.eigh((information + information.T) / 2 * np.outer(units[named], units[named]))
+        axes *= units[named, None]
         up, down = (objective.values_at(position + 1e-6 * sign * axes)[objective.coordinates.free] for sign in (1, -1))
         variances = ((up - down) / 2e-6) ** 2 / np.maximum(abs(sizes), 1e-12)
         known, total = variances[:, sizes > _FLAT].sum(1), variances.sum(1)

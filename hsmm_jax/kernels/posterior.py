@@ -89,7 +89,7 @@ def _log_likelihood(chain: Chain, log_emissions: Array, lengths: Array) -> Array
 def _(inputs: tuple[Chain, Array, Array], tangents: tuple[Chain, Array, Array]) -> tuple[Array, Array]:
     """The gradient is the expected counts, so reverse mode never has to enter a scan."""
     (_, log_emissions, lengths), (chain, emissions, _) = inputs, tangents
-    loglik, *slopes, _ = _posterior(True, *inputs)
+    loglik, *slopes, _, _ = _posterior(True, *inputs)
     # An impossible subject has no slope. Left as NaN, it would spoil the others' even when masked out.
     probabilities, counts = jax.tree.map(lambda slope: jnp.where(loglik == -jnp.inf, 0.0, slope), slopes)
     used = (jnp.arange(len(log_emissions))[:, None, None] < lengths) & (log_emissions > -jnp.inf)

@@ -29,6 +29,7 @@ class Smoothed(NamedTuple):
     probabilities: Array  # [day, state, subject]; 0 past a subject's end
     counts: Counts | None
     certified: Array  # [subject]
+    starts: Array | None  # [day, state, subject]: P(a sojourn begins)
 
 
 class _Backward(NamedTuple):
@@ -39,7 +40,9 @@ class _Backward(NamedTuple):
     tally: Tally | None
 
 
-def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *, count: bool) -> Smoothed:
+def smooth(
+    ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *, count: bool, starts: bool = False
+) -> Smoothed:
     """`chain` must be normalised."""
     forward, backward = Sweep(ring, chain), Sweep(ring, chain, backward=True, upper_bound=True)
     blocks, (days, states, subjects) = split_days(log_emissions, ring.block), log_emissions.shape
@@ -53,7 +56,7 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
 
     def step_back(
         carry: _Backward, block: Block, entering: Array, leaving: Array, total: Array
-    ) -> tuple[_Backward, Array]:
+    ) -> tuple[_Backward, tuple]:
         # Within this step, days run from the block's last to its first.
         emissions, observed = block.emissions(ring, lengths)[0], block.days[::-1, None, None] < lengths
         front, future = backward.advance(carry.front, emissions[::-1])
@@ -74,7 +77,10 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
         if tally is not None:
             days_to_go = lengths - block.days[::-1, None, None]
             tally = tally.add(backward, entering, leaving, future, carry.front.total, days_to_go)
-        return _Backward(front, weight, staying, beginning[-1], tally), probabilities
+        return _Backward(front, weight, staying, beginning[-1], tally), (
+            probabilities,
+            beginning[::-1] if starts else None,
+        )
 
     start = forward.start(subjects), jnp.zeros(subjects)
     (end, loglik), history = scan_blocks(step_forward, start, blocks, lengths, differentiable=ring.differentiable)
@@ -87,7 +93,7 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
         beginning=jnp.zeros((states, subjects)),
         tally=Tally.empty(backward, subjects) if count else None,
     )
-    first, probabilities = scan_blocks(
+    first, by_day = scan_blocks(
         step_back, last, blocks, lengths, *history, reverse=True, differentiable=ring.differentiable
     )
 
@@ -99,7 +105,8 @@ def smooth(ring: Semiring, chain: Chain, log_emissions: Array, lengths: Array, *
         counts = first.tally.counts(backward, chain, jnp.where(lengths > 0, first.beginning, 0.0))
         certified &= jnp.isfinite(counts.sojourns.sum((0, 1)) + counts.transitions.sum((0, 1)))
         counts = jax.tree.map(lambda values: jnp.where(jnp.isfinite(loglik), values, jnp.nan), counts)
-    return Smoothed(loglik, join_days(probabilities, days), counts, certified)
+    probabilities, beginnings = jax.tree.map(lambda blocks: join_days(blocks, days), by_day)
+    return Smoothed(loglik, probabilities, counts, certified, beginnings)
 
 
 def _clip_rounding(probabilities: Array) -> Array:

@@ -194,12 +194,26 @@ def test_a_law_without_max_grows_as_far_as_it_needs():
     assert (np.diff(fit.trace) >= 0).all()
 
 
+def test_laws_that_grow_apart_keep_their_own_parameters():
+    truth = two_states(
+        sojourns={"A": laws.Normal(70, 9), "B": laws.Normal(5, 1)}, emissions={"x": Normal({"A": 0, "B": 9}, 1)}
+    )
+    logs = truth.simulate(8, 500)
+    fit = replace(truth, sojourns={"A": laws.Normal(20, 4), "B": laws.Normal(4, 2)}).fit(logs, fixed="emissions")
+    assert fit.loglik == pytest.approx(fit.model.score(logs)["loglik"].sum())
+    assert fit.model.sojourns["A"].mean == pytest.approx(70, abs=4)
+
+
 def test_the_scale_of_the_start_does_not_bias_the_estimates():
     logs = two_states().simulate(32, 120)
     known = logs.rename(columns={"true_state": "state"})
-    fitted = two_states().fit(logs.assign(x=logs["x"] * 1000), labels=known).model.emissions["x"]
+    fit = two_states().fit(logs.assign(x=logs["x"] * 1000), labels=known)
+    fitted = fit.model.emissions["x"]
     plain = 1000 * known.groupby("state", observed=True)["x"].agg(["mean", "std"])
     assert_allclose([list(fitted.mean.values()), list(fitted.sd.values())], plain.T, atol=3)  # A standard error is 22.
+    assert_allclose(
+        fit.parameters["se"].filter(like="mean"), plain["std"] / np.sqrt(known["state"].value_counts()), rtol=0.01
+    )
 
 
 def test_impossible_subjects_are_named_and_the_rest_fitted():

@@ -1,0 +1,57 @@
+"""What each day's log and its neighbours say, whatever the state: the columns that the coupled model reads."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hsmm_jax.components.observation import LABEL, TRUST
+from hsmm_jax.logs import Logs
+from hsmm_jax.reproductive.states import LEVELS, SIGNS
+
+NONE, SPOTTING, FLOW, UNKNOWN = 0, 1, 2, len(LEVELS)  # levels of a logged day; from FLOW on it is a real flow
+_PERIOD = 8  # days within which a flow belongs to the same period as the last
+
+
+class History(NamedTuple):
+    """Each is [day] or [day, lane]."""
+
+    level: np.ndarray  # of bleeding; UNKNOWN without such a column, and NaN on a blank day
+    pattern: np.ndarray  # a bit for each sign that was logged
+    in_period: np.ndarray  # whether a flow was logged in the days before
+    silent_before: np.ndarray  # blank days in a row, just before this one
+    silent_after: np.ndarray  # and just after it
+    log_follows: np.ndarray  # whether a logged day ends those
+    excluded: np.ndarray
+    label: np.ndarray
+    trust: np.ndarray
+    LH: np.ndarray
+    mucus: np.ndarray
+    temp: np.ndarray
+    preg: np.ndarray
+
+
+def history_of(logs: Logs) -> np.ndarray:
+    """[day, field of `History`]"""
+    day, blank = np.arange(logs.lengths.sum()), np.full(logs.lengths.sum(), np.nan)
+    first, last = (np.repeat(ends, logs.lengths) for ends in (logs.starts, logs.starts + logs.lengths - 1))
+    signs, logged = {name: logs.columns.get(name, blank) for name in SIGNS}, logs.any_seen(logs.variables)
+    level = logs.columns.get("bleeding", np.where(logged, UNKNOWN, np.nan))
+
+    def latest(marked: np.ndarray) -> np.ndarray:
+        return np.r_[-1, np.maximum.accumulate(np.where(marked, day, -1))[:-1]]
+
+    flowed, breaks = latest((level >= FLOW) & (level < UNKNOWN)), logged | logs.excluded
+    coming = np.minimum(day[-1] - latest(breaks[::-1])[::-1], last + 1)
+    history = History(
+        level=level,
+        pattern=np.sum([~np.isnan(values) << bit for bit, values in enumerate(signs.values())], 0),
+        in_period=(flowed >= first) & (day - flowed <= _PERIOD),
+        silent_before=day - 1 - np.maximum(latest(breaks), first - 1),
+        silent_after=coming - day - 1,
+        log_follows=(coming <= last) & logged[np.minimum(coming, last)],
+        excluded=logs.excluded,
+        label=logs.columns.get(LABEL, blank),
+        trust=logs.columns.get(TRUST, blank),
+        **signs,
+    )
+    return np.stack(history, 1, dtype=float)
