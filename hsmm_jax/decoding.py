@@ -64,7 +64,7 @@ class Lanes(NamedTuple):
 
     batch: Batch
     chain: Chain
-    table: Array  # [day, row, lane]; 0 past the end of a log
+    table: Values  # [day, row, lane]; 0 past the end of a log
     states: np.ndarray  # [row]
     values: np.ndarray  # [day, column, lane]
     parameters: Any  # from which the chain and the table came
@@ -80,10 +80,6 @@ class Lanes(NamedTuple):
 
     def viterbi(self, lengths: np.ndarray | None = None) -> kernels.BestPath:
         return _viterbi(self.chain, self.table, self.batch.lengths if lengths is None else lengths)
-
-    def most_correct(self, probabilities: Values) -> kernels.BestPath:
-        gains = probabilities if probabilities.shape == self.table.shape else np.take(probabilities, self.states, 1)
-        return _most_correct(self.chain, self.table, gains, self.batch.lengths)
 
     def draw(self, filtered: Filtered, uniforms: np.ndarray) -> Array:
         return _draw(self.chain, self.table, self.batch.lengths, filtered, uniforms)
@@ -103,6 +99,15 @@ class Batches:
     def map(self, job: Callable[[Lanes], Result], batches: list[Batch] | None = None) -> list[Result]:
         """Run `job` on these batches or all."""
         raise NotImplementedError
+
+    def most_correct(self, lanes: Lanes, probabilities: np.ndarray) -> np.ndarray:
+        """The states, [day, lane], on the possible path with the most expected correct days."""
+        gains = probabilities if probabilities.shape == lanes.table.shape else np.take(probabilities, lanes.states, 1)
+        return lanes.states[_most_correct(lanes.chain, lanes.table, gains, lanes.batch.lengths).states]
+
+    def looking_ahead(self, lanes: Lanes, smoothed: Smoothed, days: int) -> Lanes:
+        """The lanes with a chain that suits a forecast over so many days."""
+        return lanes
 
     def plan(
         self, subjects: np.ndarray | None = None, ahead: int = 0, passes: int = 1, like: Sequence[Batch] = ()

@@ -17,6 +17,7 @@ from latent_core.documents import as_number
 from latent_core.errors import InputError, naming, require_one_of
 from latent_core.panel import Panel, Table, as_frame, find_column
 
+EXCLUDED_STATE = "excluded"  # in place of a state, on the days of an excluded span
 LONGEST_LOG = 1_000_000  # steps from a subject's first row to their last
 LONGEST_DATED_LOG = 75 * 365
 
@@ -176,7 +177,8 @@ def no_logs(model: Specification) -> Logs:
 def read_states(logs: Logs, table: Table, states: tuple[str, ...], column: str = "state") -> np.ndarray:
     """Each day's state in another table, as its number, or NaN."""
     panel = Panel(table, logs.panel.subject, logs.panel.time, ignore_clock=logs.panel.has_dates)
-    given, subjects = panel.levels(column, states), logs.panel.subjects_of(panel)
+    given, subjects = panel.levels(column, [*states, EXCLUDED_STATE]), logs.panel.subjects_of(panel)
+    given[given == len(states)] = np.nan
     offsets = panel.steps - logs.first_steps[subjects]
     inside = (subjects >= 0) & (offsets >= 0) & (offsets < logs.lengths[subjects])
     if outside := np.count_nonzero(~inside & ~np.isnan(given)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hsmm_jax.logs import read_panel
+from hsmm_jax.logs import EXCLUDED_STATE, read_panel
 from latent_core import cells
 from latent_core.errors import InputError, naming
 from latent_core.panel import Panel, Table, as_frame, find_column
@@ -67,7 +67,9 @@ def accuracy(labels: Table, truth: Table, *, subject: str = "user", time: str | 
     known = pd.DataFrame(
         {"subject": ours.subjects_of(theirs), "step": theirs.steps, "truth": theirs.levels(column, names)}
     )
-    days = days.merge(known.drop_duplicates()).dropna(subset=["label", "truth"])
+    days = (
+        days[(labelled != EXCLUDED_STATE).to_numpy()].merge(known.drop_duplicates()).dropna(subset=["label", "truth"])
+    )
     if days.empty:
         raise InputError("the labels and the truth have no day in common")
     if days.duplicated(["subject", "step"]).any():

@@ -152,6 +152,8 @@ class Specification:
         states = tuple(as_mapping(self.sojourns, "sojourns"))
         if not 2 <= len(states) <= MOST_STATES:
             raise InputError(f"sojourns must describe at least two states, and at most {MOST_STATES}")
+        if "excluded" in map(str.casefold, states):
+            raise InputError("no state may be named 'excluded', which labels the days of an excluded span")
         require_one_of("start", self.start, get_args(Start))
 
         def law(chances: object, what: str) -> np.ndarray:

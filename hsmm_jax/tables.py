@@ -14,10 +14,10 @@ import pandas as pd
 
 from hsmm_jax.decoding import Batches, Lanes
 from hsmm_jax.kernels.passage import DIVERTED, REACHED
+from hsmm_jax.logs import EXCLUDED_STATE
 from latent_core.errors import SubjectsFailedError
 
 Result = TypeVar("Result")
-EXCLUDED_STATE = "excluded"
 PathKind = Literal["most-correct", "viterbi"]
 
 
@@ -61,8 +61,7 @@ def best_paths(decoder: Batches, kind: PathKind, all_probabilities: bool) -> tup
     def job(lanes: Lanes) -> None:
         smoothed = lanes.smooth()
         probabilities = lanes.merged(smoothed.probabilities)
-        best = lanes.viterbi() if kind == "viterbi" else lanes.most_correct(probabilities)
-        own = lanes.states[best.states]
+        own = lanes.states[lanes.viterbi().states] if kind == "viterbi" else decoder.most_correct(lanes, probabilities)
         lanes.batch.scatter(smoothed.log_likelihood, loglik)
         lanes.batch.unpack(own, path)
         lanes.batch.unpack(np.take_along_axis(np.asarray(probabilities), own[:, None], 1)[:, 0], chosen)

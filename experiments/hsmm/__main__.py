@@ -1,20 +1,26 @@
-"""How accurate and how well calibrated are the labels, when the model of logging is right and when it is not?"""
+"""The paper's synthetic study, cohorts with other habits, and forecasts of the next period."""
 
 import argparse
-import itertools
+import logging
+from pathlib import Path
 
 import pandas as pd
 
-from hsmm_jax import reproductive
+from experiments.hsmm import figures, labelling, prediction
+from hsmm_jax import write_table
 
 parser = argparse.ArgumentParser("python -m experiments.hsmm", description=__doc__)
-parser.add_argument("--users", type=int, default=500)
-users, habits, rows = parser.parse_args().users, ("typical", "diligent"), []
+parser.add_argument("--users", type=int, default=250, help="in each cohort; the paper has 250")
+parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+parser.add_argument("--only", choices=["labelling", "prediction"])
+options = parser.parse_args()
+logging.getLogger("hsmm_jax").setLevel(logging.ERROR)
 
-for logging in habits:
-    logs = reproductive.model(logging).simulate(users, days=1000)
-    for assumed, path in itertools.product(habits, ("most-correct", "viterbi")):
-        labels = reproductive.model(assumed).label(logs, path=path)
-        scores = {"days right": (labels["state"] == logs["true_state"]).mean(), "stated": labels["probability"].mean()}
-        rows.append({"users log": logging, "model assumes": assumed, "path": path} | scores)
-print(pd.DataFrame(rows).round(3).to_string(index=False))
+for name, study, draw in ("labelling", labelling, figures.labelling), ("prediction", prediction, figures.prediction):
+    if options.only in (None, name):
+        results: dict[str, pd.DataFrame] = study.run(options.users)
+        for title, table in results.items():
+            write_table(table.round(3), options.out / f"{title}.csv")
+            if len(table) < 60:
+                print(f"\n{title}\n{table.round(3).to_string()}", flush=True)
+        draw(results).savefig(options.out / f"{name}.png")

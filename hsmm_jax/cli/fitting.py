@@ -1,13 +1,26 @@
 """From logs to a saved model."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from hsmm_jax.cli.common import LabelsFile, LogsFile, ModelFile, Seed, Subject, Time, Trust, open_model, option
+from hsmm_jax.cli.common import (
+    ExcludeFile,
+    LabelsFile,
+    LogsFile,
+    Method,
+    ModelFile,
+    Seed,
+    Subject,
+    Time,
+    Trust,
+    method_for,
+    open_model,
+    option,
+)
 from latent_core.commands import PARTLY_DONE, running, write_by_subject
 from latent_core.errors import InputError, SubjectsFailedError, partly
 
@@ -21,6 +34,13 @@ def fit(
     logs: LogsFile,
     out: Annotated[Path, option("MODEL", "Where to save the fitted model, as JSON.")],
     model: ModelFile = None,
+    method: Annotated[
+        Method | None,
+        typer.Option(
+            help="coupled fits along the states that this method finds, and plain maximises the model's likelihood.  "
+            "[default: coupled, or plain for other models]"
+        ),
+    ] = None,
     states: Annotated[int | None, option("N", "Start from the data alone, with so many states.")] = None,
     variable: Annotated[
         list[str] | None, option("COLUMN[=FAMILY]", "With --states: a column to use; repeat it.  [default: all]")
@@ -48,52 +68,62 @@ def fit(
     seed: Seed = 0,
     labels: LabelsFile = None,
     trust: Trust = 1.0,
+    exclude: ExcludeFile = None,
     subject: Subject = "user",
     time: Time = None,
 ) -> None:
     """Fit a model to the logs, and save it for --model."""
     with running():
-        from hsmm_jax import Fit, discover, read_table, save_model, write_table
+        from hsmm_jax import Fit, discover, reproductive, save_model, write_table
         from latent_core.files import check_outputs, table_format
 
         if (states is not None and model) or (states is None and variable):
             raise InputError("give either --model, or --states with any --variable")
         if parameters is not None:
             table_format(parameters)
-            check_outputs([logs, model, labels], [parameters, out])
-        reading: dict[str, Any] = {"subject": subject, "time": time, "labels": labels, "trust": trust}
-        shared: dict[str, Any] = reading | {"free": free or "*", "fixed": fixed or (), "max_iterations": max_iterations}
+            check_outputs([logs, model, labels, exclude], [parameters, out])
+        if method == Method.hierarchical or (states is not None and method == Method.coupled):
+            raise InputError(f"--method {method} cannot be used for this fit")
+        reading: dict[str, Any] = {
+            "subject": subject,
+            "time": time,
+            "labels": labels,
+            "trust": trust,
+            "exclude": exclude,
+        }
+        shared: dict[str, Any] = {"free": free or "*", "fixed": fixed or (), "max_iterations": max_iterations}
         pooled: dict[str, Any] = shared | {
             "prior": prior,
             "method": fitter and fitter.value,
             "batch_size": batch_size,
             "seed": seed,
         }
-        first: dict[str, Any] = pooled | ({} if starts is None else {"starts": starts})
-        families = {name: family or None for name, _, family in (own.partition("=") for own in variable or ())}
         fits: list[Fit] = []
 
+        def first_fit() -> Fit:
+            options: dict[str, Any] = pooled | reading | ({} if starts is None else {"starts": starts})
+            if states is not None:
+                families = {name: family or None for name, _, family in (own.partition("=") for own in variable or ())}
+                return discover(logs, states, variables=families or None, **options)
+            start = open_model(model)
+            if method_for(start, method) == "plain":
+                return start.fit(logs, **options)
+            return reproductive.fit(logs, model=start, **options)
+
         def job() -> Fit:
-            table = read_table(logs)
-            stages: list[Callable[[], Fit]] = [
-                lambda: (
-                    open_model(model).fit(table, **first)
-                    if states is None
-                    else discover(table, states, variables=families or None, **first)
-                )
-            ]
+            result, failures = partly(first_fit)
+            fits.append(result)
+            if result.drawn_states is not None:
+                reading.update(labels=result.drawn_states, trust=1.0)
             if joint_bins is not None:
-                stages.append(
-                    lambda: fits[-1].model.with_joint_table(table, bins=joint_bins, **reading).fit(table, **pooled)
-                )
+                joint = fits[-1].model.with_joint_table(logs, bins=joint_bins, **reading)
+                fits.append(partly(lambda: joint.fit(logs, **pooled, **reading))[0])
             if personal:
-                stages.append(lambda: fits[-1].model.personalise(table, **shared))
-            for stage in stages:
-                result, failures = partly(stage)
-                fits.append(result)
+                fits.append(partly(lambda: fits[-1].model.personalise(logs, **shared, **reading))[0])
+            fits[-1] = replace(fits[-1], drawn_states=result.drawn_states)
             if failures is not None:
-                raise SubjectsFailedError(failures, result)
-            return result
+                raise SubjectsFailedError(failures, fits[-1])
+            return fits[-1]
 
         def write(result: Fit) -> None:
             save_model(result.model, out)
@@ -101,7 +131,7 @@ def fit(
             if parameters is not None:
                 write_table(result.parameters if result.personal is None else result.personal, parameters)
 
-        write_by_subject([logs, model, labels], out, job, write)
+        write_by_subject([logs, model, labels, exclude], out, job, write)
         if unsettled := [result.message for result in fits if not result.converged]:
             typer.echo(f"error: the fit is saved, but has {unsettled[0]}", err=True)
             raise typer.Exit(PARTLY_DONE)

@@ -26,20 +26,22 @@ def simulate(
 
 
 def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path("demo/hsmm")) -> None:
-    """Simulate a cohort, label it, and draw one user."""
+    """Simulate a cohort, label it, forecast it, and draw one user."""
     with running():
-        from hsmm_jax import reproductive
+        from hsmm_jax import accuracy, reproductive
         from hsmm_jax.plots import plot_log
         from latent_core.files import write_table, writing
 
-        model = reproductive.model("diligent")
-        logs = model.simulate(subjects=50, days=730)
-        labels = model.label(logs)
+        logs = reproductive.simulate_cohort(users=24, days=730)
+        labels = reproductive.label(logs, all_probabilities=True)
         write_table(logs, out / "simulated_logs.csv")
-        write_table(labels, out / "simulated_labels.csv")
-        most_cycles = logs[logs["true_state"] == "O"]["user"].mode()[0]
+        write_table(labels.iloc[:, :4], out / "simulated_labels.csv")
+        write_table(reproductive.forecast(logs), out / "simulated_forecasts.csv")
+        shown = (logs["user"] == logs[logs["true_state"] == "O"].dropna(subset="temp")["user"].mode()[0]) & (
+            logs["day"] <= 200
+        )
         with writing(out / "simulated_user.png") as picture:
-            plot_log(model, logs[(logs["user"] == most_cycles) & (logs["day"] <= 200)]).savefig(picture)
-        right = (labels["state"] == logs["true_state"]).mean()
-        typer.echo(f"Labelled {len(labels):,} simulated days: {right:.1%} right, with a mean stated")
-        typer.echo(f"probability of {labels['probability'].mean():.1%}. The tables and a picture are in {out}.")
+            plot_log(reproductive.model(), logs[shown], labelled=labels).savefig(picture)
+        scores = accuracy(labels, logs)
+        typer.echo(f"Labelled {len(labels):,} simulated days: {scores.accuracy:.1%} right, with a mean stated")
+        typer.echo(f"probability of {scores.stated:.1%}. The tables and a picture are in {out}.")

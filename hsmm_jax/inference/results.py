@@ -42,7 +42,8 @@ class Fit:
     personal: pd.DataFrame | None  # of personal models: each subject's status, log-likelihood and parameters
     _objective: Objective = field(compare=False)
     _point: Point = field(compare=False)
-    is_imputed: bool = False  # The states were drawn beforehand, so their uncertainty is not in the likelihood.
+    # If the states were drawn beforehand and taken as known. Their uncertainty is then not in the likelihood.
+    drawn_states: pd.DataFrame | None = field(default=None, compare=False)
 
     @classmethod
     def at(
@@ -100,14 +101,14 @@ class Fit:
         They are NaN where the data say next to nothing, as at a probability of 0, if the fit did not converge,
         and if its states were drawn beforehand.
         """
-        if not self.is_imputed:
+        if self.drawn_states is None:
             self._require_likelihood("standard errors")
         layout, free = self._objective.layout, self._objective.coordinates.free
         scales = np.array([part.scale for part, _ in layout.parameters for _ in part.values.flat], object)[free]
         estimates = self._objective.values_at(self._point.position)[free, 0]
         errors = (
             self._standard_errors()
-            if self.converged and free.any() and not self.is_imputed
+            if self.converged and free.any() and self.drawn_states is None
             else np.full(len(estimates), np.nan)
         )
         with np.errstate(all="ignore"):
@@ -132,7 +133,7 @@ class Fit:
 
     @property
     def _is_likelihood(self) -> bool:
-        return self.personal is None and self._objective.is_likelihood and not self.is_imputed
+        return self.personal is None and self._objective.is_likelihood and self.drawn_states is None
 
     def _require_likelihood(self, what: str) -> None:
         if not self._is_likelihood:

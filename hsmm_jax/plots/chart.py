@@ -3,6 +3,7 @@
 from typing import Unpack
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from hsmm_jax.components.emissions import Categorical
@@ -15,13 +16,19 @@ from latent_core.panel import Table
 
 
 @styled
-def plot_log(model: HSMM, logs: Table, **reading: Unpack[Reading]) -> Figure:
-    """A band per variable, above the states' probabilities and the labelled path."""
+def plot_log(model: HSMM, logs: Table, *, labelled: pd.DataFrame | None = None, **reading: Unpack[Reading]) -> Figure:
+    """A band per variable, above the states' probabilities and the labelled path.
+
+    Those are the model's, or come from `labelled`: any method's labels with `all_probabilities`.
+    """
     prepared = model.read(logs, **reading)
     panel = prepared.panel
     if len(prepared.lengths) > 1:
         raise InputError(f"plot one {panel.subject} at a time; the table has {len(prepared.lengths)}")
-    labels = model.label(logs, all_probabilities=True, **reading)
+    labels = model.label(logs, all_probabilities=True, **reading) if labelled is None else labelled
+    if not {panel.subject, panel.time, "state", *(f"p_{state}" for state in model.states)} <= set(labels):
+        raise InputError("labelled must come from label(..., all_probabilities=True), with these logs' columns")
+    labels = prepared.keys().merge(labels, "left")
     bands = {
         column: model.emissions[name] for name in prepared.variables for column in model.emissions[name].names(name)
     }
@@ -40,7 +47,14 @@ def plot_log(model: HSMM, logs: Table, **reading: Unpack[Reading]) -> Figure:
 
     probabilities = labels[[f"p_{state}" for state in model.states]]
     shades = state_axes.pcolormesh(days, rows, probabilities.T, cmap="Blues", vmin=0, vmax=1, shading="nearest")
-    state_axes.plot(days, labels["state"].cat.codes, ".", markersize=2.5, color=ORANGE, label="the model's label")
+    state_axes.plot(
+        days,
+        labels["state"].astype(object).map({state: row for row, state in enumerate(model.states)}),
+        ".",
+        markersize=2.5,
+        color=ORANGE,
+        label="the model's label",
+    )
     if LABEL in prepared.columns:
         state_axes.plot(days, prepared.columns[LABEL], "s", markersize=5, color=ORANGE, fillstyle="none", label="given")
     state_axes.set_yticks(rows, model.states)

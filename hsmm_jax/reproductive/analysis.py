@@ -7,17 +7,20 @@ such as `labels` and `exclude`, and a `model` in place of the published one.
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Unpack, get_args
 
 import pandas as pd
 
 from hsmm_jax import tables
 from hsmm_jax.decoding import Batches, Decoder
+from hsmm_jax.inference.priors import Weights
 from hsmm_jax.inference.results import Fit
 from hsmm_jax.logs import Reading, read_panel
 from hsmm_jax.model import HSMM, MOST_ROWS
 from hsmm_jax.reproductive import states
 from hsmm_jax.reproductive.coupled.decoder import CoupledDecoder
+from hsmm_jax.reproductive.coupled.phases import FORECAST_SPREAD
 from hsmm_jax.reproductive.cycle_tables import cycles_on_paths
 from hsmm_jax.reproductive.exports import open_logs
 from hsmm_jax.reproductive.forecasts import next_periods
@@ -108,7 +111,7 @@ def cycles(
     options: dict[str, Any] = {"method": method, "model": model, **reading}
     return _then(
         lambda: label(logs, **options) if draws is None else sample_paths(logs, draws, seed=seed, **options),
-        lambda *paths: cycles_on_paths(*paths, by_day=by_day),  # type: ignore[misc]
+        partial(cycles_on_paths, by_day=by_day),
     )
 
 
@@ -131,7 +134,9 @@ def forecast(
     if as_of is not None:
         subject = reading.get("subject", "user")
         logs = read_panel(open_logs(logs, subject), subject, reading.get("time"), ignore_clock=True).up_to(as_of)
-    return _run(logs, method, model, reading, lambda decoder: next_periods(decoder, share, distribution))
+    return _run(
+        logs, method, model, reading, lambda decoder: next_periods(decoder, share, distribution), FORECAST_SPREAD
+    )
 
 
 def users(logs: Table, *, model: HSMM | None = None, **reading: Unpack[Reading]) -> pd.DataFrame:
@@ -141,8 +146,8 @@ def users(logs: Table, *, model: HSMM | None = None, **reading: Unpack[Reading])
     return _then(lambda: tables.scores(decoder, False), lambda scores, *_: decoder.report().merge(scores.iloc[:, :1]))
 
 
-def fit(logs: Table, *, model: HSMM | None = None, seed: int = 0, **options: Any) -> Fit:
-    """`HSMM.fit` along a path that the coupled method draws for each user.
+def fit(logs: Table, *, model: HSMM | None = None, prior: Weights | None = None, seed: int = 0, **options: Any) -> Fit:
+    """`HSMM.fit` along a path that the coupled method draws for each user, by default with a `prior` of 10.
 
     The plain model has one way of logging. Left to find the states itself, it would bend them to
     describe the different ways in which users log, and they would lose their meaning.
@@ -156,9 +161,17 @@ def fit(logs: Table, *, model: HSMM | None = None, seed: int = 0, **options: Any
         {name: reading[name] for name in ("subject", "time") if name in reading},
     )
     paths, failures = partly(lambda: sample_paths(table, 1, seed=seed, model=model, **reading))
-    paths = paths[paths["state"] != tables.EXCLUDED_STATE]
     result = replace(
-        model.fit(table, labels=paths, exclude=reading.get("exclude"), seed=seed, **where, **options), is_imputed=True
+        model.fit(
+            table,
+            labels=paths,
+            exclude=reading.get("exclude"),
+            prior=10.0 if prior is None else prior,
+            seed=seed,
+            **where,
+            **options,
+        ),
+        drawn_states=paths,
     )
     if failures is not None:
         raise SubjectsFailedError(failures, result)
@@ -175,12 +188,18 @@ def _checked(model: HSMM | None, method: str) -> HSMM:
 
 
 def _run(
-    logs: Table, method: str, model: HSMM | None, reading: Reading, job: Callable[[Batches], pd.DataFrame]
+    logs: Table,
+    method: str,
+    model: HSMM | None,
+    reading: Reading,
+    job: Callable[[Batches], pd.DataFrame],
+    spread: float = 1.0,
 ) -> pd.DataFrame:
     model = _checked(model, method)
     if method == "hierarchical":
         raise InputError("the hierarchical method gives labels and cycles, but has no posterior for this; use coupled")
-    decoder = (CoupledDecoder if method == "coupled" else Decoder)(model, model.read(logs, **reading))
+    read = model.read(logs, **reading)
+    decoder = CoupledDecoder(model, read, spread) if method == "coupled" else Decoder(model, read)
     result = job(decoder)
     if isinstance(decoder, CoupledDecoder) and len(poor := decoder.report().query("poor_fit")):
         logging.getLogger("hsmm_jax").warning(

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from hsmm_jax.logs import EXCLUDED_STATE
 from hsmm_jax.reproductive.states import BLEEDING_STATES, PREGNANT
-from hsmm_jax.tables import EXCLUDED_STATE
 
 _OUTCOMES = {
     "birth": ("PB3",),

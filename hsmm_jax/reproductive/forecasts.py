@@ -8,7 +8,7 @@ import pandas as pd
 from hsmm_jax import tables
 from hsmm_jax.decoding import Batches, Lanes
 from hsmm_jax.kernels.passage import REACHED
-from hsmm_jax.reproductive.states import POST_PARTUM, PREGNANT
+from hsmm_jax.reproductive.states import LONGEST_PERIOD, POST_PARTUM, PREGNANT
 
 HORIZON, POST_PARTUM_HORIZON = 200, 1200  # days, beyond which next to nothing is left
 
@@ -22,24 +22,30 @@ def next_periods(decoder: Batches, level: float, distribution: bool) -> pd.DataF
     pmfs: list[Any] = [None] * len(logs.lengths)
 
     def job(lanes: Lanes) -> None:
-        smoothed, lengths, lane = lanes.smooth(), lanes.batch.lengths, np.arange(len(lanes.batch.lengths))
+        smoothed, lengths, lane = (
+            lanes.smooth(ahead=LONGEST_PERIOD),
+            lanes.batch.lengths,
+            np.arange(len(lanes.batch.lengths)),
+        )
         now = lanes.merged(np.asarray(smoothed.probabilities)[lengths - 1, :, lane].T)
         lanes.batch.scatter(smoothed.log_likelihood, loglik)
         lanes.batch.scatter(now[pregnant].sum(0).clip(0, 1), p_pregnant)
         # A small chance that the last bleeding was a birth would add weeks to the mean, so the likelier story is told.
         has_born = now[post_partum].sum(0) > now[~post_partum & ~pregnant].sum(0)
-        table, ahead = np.array(lanes.table), np.where(has_born, POST_PARTUM_HORIZON, HORIZON)
+        ahead = np.where(has_born & (lengths > 0), POST_PARTUM_HORIZON, HORIZON)
+        lanes = decoder.looking_ahead(lanes, smoothed, ahead.max())
+        table = np.pad(lanes.table, ((0, ahead.max()), (0, 0), (0, 0)))
         table[lengths - 1, :, lane] -= np.where(pregnant | (post_partum & ~has_born[:, None]), np.inf, 0.0)[
             :, lanes.states
         ]
         reached = np.asarray(
             lanes._replace(table=table).passage(np.array([menses, implanting]), ahead).probabilities[:, REACHED]
-        )  # type: ignore[arg-type]
+        )
         for own, subject in enumerate(lanes.batch.subjects):
             pmf = np.diff(reached[lengths[own] : lengths[own] + ahead[own], own], prepend=0.0).clip(0)
             pmfs[subject] = pmf / pmf.sum() if pmf.sum() > 0 else np.full(1, np.nan)
 
-    decoder.map(job, decoder.plan(ahead=POST_PARTUM_HORIZON))
+    decoder.map(job, decoder.plan(ahead=LONGEST_PERIOD))
     last = logs.first_steps + logs.lengths - 1
     if distribution:
         rows = np.array([len(pmf) for pmf in pmfs])

@@ -19,6 +19,7 @@ TRACKED_SETS = {
     "everything": SIGNS,
 }
 CYCLE = ("M", "lE", "hE", "preO", "O", "postO", "Lut")
+LONGEST_PERIOD = 9  # days
 BLEEDING_STATES = ("M", "L", "B")
 PREGNANT = ("P", "PL", "PB1", "PB2", "PB3")
 POST_PARTUM = ("B", "PP", "BF")

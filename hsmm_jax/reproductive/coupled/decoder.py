@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hsmm_jax.decoding import Batches, Lanes, Result
+from hsmm_jax.kernels.smoothing import Smoothed
 from hsmm_jax.logs import Logs
 from hsmm_jax.model import HSMM
 from hsmm_jax.reproductive import states
@@ -16,26 +17,49 @@ from hsmm_jax.reproductive.coupled.learning import Posterior, learn
 from hsmm_jax.reproductive.coupled.likelihood import log_likelihoods
 from hsmm_jax.reproductive.coupled.phases import Phases
 from hsmm_jax.reproductive.coupled.report import describe
-from hsmm_jax.reproductive.coupled.rows import QUIET
-from hsmm_jax.reproductive.states import CYCLE
+from hsmm_jax.reproductive.states import LONGEST_PERIOD
 from latent_core.batches import Batch
 from latent_core.compute import map_batches
 
-_PHASE_ROUNDS = (5, 4)  # after each pass that learns the habits
+_MADE_UP = 0.6  # the share of a period's excess that the early follicular phase takes back
 
 
 class CoupledDecoder(Batches):
     """A user's result depends on their own log alone. Their `Habits` are the `parameters` of the lanes."""
 
-    def __init__(self, model: HSMM, logs: Logs) -> None:
+    def __init__(self, model: HSMM, logs: Logs, spread: float = 1.0) -> None:
+        """`spread` scales the prior for how much a user's phases vary."""
         super().__init__(logs, model.states)
         self.population, self.history = Population(model), history_of(logs)
+        self._plain = model.layout().dynamics.fill(model.layout().working).chain()
         self._reports: list[pd.DataFrame] = []
         self.rows = self.population.rows
-        self.phases = Phases(self.rows, is_published=model.sojourns["lE"] == states.model().sojourns["lE"])
+        self.phases = Phases(self.rows, model.sojourns["lE"] == states.model().sojourns["lE"], spread)
 
     def map(self, job: Callable[[Lanes], Result], batches: list[Batch] | None = None) -> list[Result]:
         return map_batches(lambda batch: job(self._adapted(batch)), self.plan() if batches is None else batches)
+
+    def most_correct(self, lanes: Lanes, probabilities: np.ndarray) -> np.ndarray:
+        """The model's own chain allows the same sequences of states, and is far smaller."""
+        labels, trust = (lanes.values[:, History._fields.index(name), None] for name in ("label", "trust"))
+        states = np.arange(len(self.states))
+        is_barred = (trust == 1) & (labels != states[:, None]) & ~np.isnan(labels)
+        plain = lanes._replace(chain=self._plain, table=np.where(is_barred, -np.inf, 0.0), states=states)
+        return super().most_correct(plain, probabilities)
+
+    def looking_ahead(self, lanes: Lanes, smoothed: Smoothed, days: int) -> Lanes:
+        """An unusually long period hardly delays the next one, so the phase after it makes up for some."""
+        choices, (lengths, menses) = lanes.parameters.choices, (lanes.batch.lengths, self.states.index("M"))
+        bleeding = lanes.merged(smoothed.probabilities)[:, menses]
+        pmfs = {state: pmf.copy() for state, pmf in choices.pmfs.items()}
+        for lane, length in enumerate(lengths):
+            if len(certain := np.flatnonzero(bleeding[:length, lane] > 0.5)):
+                excess = bleeding[max(certain[-1] - LONGEST_PERIOD, 0) : certain[-1] + LONGEST_PERIOD + 1, lane].sum()
+                excess -= np.arange(1, len(pmfs["M"]) + 1) @ pmfs["M"][:, lane]
+                ends = np.arange(len(pmfs["lE"]) + 1)
+                cumulative = np.interp(ends[1:-1] + _MADE_UP * excess, ends, np.r_[0, pmfs["lE"][:, lane].cumsum()])
+                pmfs["lE"][:, lane] = 0.99 * np.diff(np.r_[0, cumulative, 1]).clip(0) + 0.01 * pmfs["lE"][:, lane]
+        return lanes._replace(chain=self.rows.chain(choices._replace(pmfs=pmfs), lanes.batch.rows + days))
 
     def report(self) -> pd.DataFrame:
         """A row for each user who has been through `map`."""
@@ -46,22 +70,18 @@ class CoupledDecoder(Batches):
         values, days = batch.pack(self.history, np.nan), int(batch.lengths.max())
         day = History._make(np.ascontiguousarray(values[:days].swapaxes(0, 1)))
         habits = self.population.first_guess(day, batch.lengths, self.phases.predictive())
-        for turn, rounds in enumerate(_PHASE_ROUNDS):
-            lanes = self._lanes(batch, values, habits)
-            posterior = Posterior(self.population, np.asarray(lanes.smooth().probabilities)[:days], day)
-            habits = learn(self.population, habits, day, posterior, is_first=turn == 0)
-
-            cycle = np.array([[self.rows.index[behaviour, state] for state in CYCLE] for behaviour in range(QUIET)])
-            chances = (np.exp(np.asarray(lanes.table)[:days, cycle]) * (posterior.behaviours[:, :, None] + 1e-9)).sum(1)
-            ordinary = posterior.states[:, self.rows.states[cycle[0]]].sum(1) > 0.5
-            pmfs = self.phases.refine(lanes, chances + 1e-300, ordinary, habits.choices.pmfs, rounds)
-            habits = replace(habits, choices=habits.choices._replace(pmfs=pmfs))
+        # One round of learning is enough: on simulated cohorts a second labels no more days correctly.
+        lanes = self._lanes(batch, values, habits, rough=True)
+        posterior = Posterior(self.population, np.asarray(lanes.smooth().probabilities)[:days], day)
+        habits = learn(self.population, habits, day, posterior)
+        pmfs = self.phases.learn(lanes, posterior, habits.choices.pmfs)
+        habits = replace(habits, choices=habits.choices._replace(pmfs=pmfs))
         report = pd.DataFrame(describe(self.population, habits, day, posterior))[: len(batch.subjects)]
         self._reports.append(report.set_axis(batch.subjects))
         return self._lanes(batch, values, habits)
 
-    def _lanes(self, batch: Batch, values: np.ndarray, habits: Habits) -> Lanes:
+    def _lanes(self, batch: Batch, values: np.ndarray, habits: Habits, rough: bool = False) -> Lanes:
         rows = self.rows
         form = tuple(rows.states.tolist()), tuple(rows.behaviours.tolist()), rows.of("B"), self.logs.label_rule
         table = log_likelihoods(*form, self.population.laws(habits), values, batch.lengths)
-        return Lanes(batch, rows.chain(habits.choices), table, rows.states, values, habits)
+        return Lanes(batch, rows.chain(habits.choices, batch.rows, rough=rough), table, rows.states, values, habits)

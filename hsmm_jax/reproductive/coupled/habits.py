@@ -15,7 +15,7 @@ from hsmm_jax.reproductive.states import BLEEDING_STATES, SIGNS, TRACKED_SETS
 TRACKS = np.array([[name in tracked for name in SIGNS] for tracked in TRACKED_SETS.values()])[..., None]  # [set, sign]
 STRAY = 0.002  # how often a sign is logged outside the sets that track it
 LEAVING = 1 / 1000  # a day, for a user of whom nothing is known
-SKIPPED_CYCLES, GOING_QUIET = 0.02, 0.75
+SKIPPED_CYCLES, GOING_QUIET = 0.03, 0.75
 _SURE = 0.998  # Nobody is certain to log.
 
 

@@ -5,29 +5,29 @@ from typing import NamedTuple
 import numpy as np
 
 from hsmm_jax.components.observation import LABEL, TRUST
+from hsmm_jax.components.parameters import Values
 from hsmm_jax.logs import Logs
-from hsmm_jax.reproductive.states import LEVELS, SIGNS
+from hsmm_jax.reproductive.states import LEVELS, LONGEST_PERIOD, SIGNS
 
 NONE, SPOTTING, FLOW, UNKNOWN = 0, 1, 2, len(LEVELS)  # levels of a logged day; from FLOW on it is a real flow
-_PERIOD = 8  # days within which a flow belongs to the same period as the last
 
 
 class History(NamedTuple):
     """Each is [day] or [day, lane]."""
 
-    level: np.ndarray  # of bleeding; UNKNOWN without such a column, and NaN on a blank day
-    pattern: np.ndarray  # a bit for each sign that was logged
-    in_period: np.ndarray  # whether a flow was logged in the days before
-    silent_before: np.ndarray  # blank days in a row, just before this one
-    silent_after: np.ndarray  # and just after it
-    log_follows: np.ndarray  # whether a logged day ends those
-    excluded: np.ndarray
-    label: np.ndarray
-    trust: np.ndarray
-    LH: np.ndarray
-    mucus: np.ndarray
-    temp: np.ndarray
-    preg: np.ndarray
+    level: Values  # of bleeding; UNKNOWN without such a column, and NaN on a blank day
+    pattern: Values  # a bit for each sign that was logged
+    in_period: Values  # whether a flow was logged in the days before
+    silent_before: Values  # blank days in a row, just before this one
+    silent_after: Values  # and just after it
+    log_follows: Values  # whether a logged day ends those
+    excluded: Values
+    label: Values
+    trust: Values
+    LH: Values
+    mucus: Values
+    temp: Values
+    preg: Values
 
 
 def history_of(logs: Logs) -> np.ndarray:
@@ -45,7 +45,7 @@ def history_of(logs: Logs) -> np.ndarray:
     history = History(
         level=level,
         pattern=np.sum([~np.isnan(values) << bit for bit, values in enumerate(signs.values())], 0),
-        in_period=(flowed >= first) & (day - flowed <= _PERIOD),
+        in_period=(flowed >= first) & (day - flowed < LONGEST_PERIOD),
         silent_before=day - 1 - np.maximum(latest(breaks), first - 1),
         silent_after=coming - day - 1,
         log_follows=(coming <= last) & logged[np.minimum(coming, last)],

@@ -34,7 +34,7 @@ class Posterior:
         rows = population.rows
         is_quiet = rows.behaviours >= QUIET
         groups = [rows.states == np.arange(len(rows.names))[:, None], rows.behaviours == np.arange(QUIET)[:, None]]
-        found = np.nan_to_num(np.vstack([*groups, is_quiet]).astype(float) @ by_row) * (day.excluded[:, None] == 0)
+        found = np.nan_to_num(np.vstack(groups).astype(float) @ by_row) * (day.excluded[:, None] == 0)
         self.states, self.behaviours, self.quiet = (
             found[:, : len(rows.names)],
             found[:, len(rows.names) : -1],
@@ -44,7 +44,7 @@ class Posterior:
         self.sojourns = np.nan_to_num(by_row.sum(0)) / rows.means[rows.states, None]  # [row]: roughly how many
 
 
-def learn(population: Population, habits: Habits, day: History, posterior: Posterior, *, is_first: bool) -> Habits:
+def learn(population: Population, habits: Habits, day: History, posterior: Posterior) -> Habits:
     logged, active = ~np.isnan(day.level), posterior.behaviours.sum(1)
     # The rise in P(away) over a silence adds up to the probability that it was an absence.
     gone = np.diff(
@@ -76,7 +76,7 @@ def learn(population: Population, habits: Habits, day: History, posterior: Poste
         quietness=quietness,
         choices=_choices(population, habits, posterior),
     )
-    return _temperatures(population, _signs(population, habits, day, posterior, is_first), day, posterior)
+    return _temperatures(population, _signs(population, habits, day, posterior), day, posterior)
 
 
 def _choices(population: Population, habits: Habits, posterior: Posterior) -> Choices:
@@ -106,23 +106,23 @@ def _choices(population: Population, habits: Habits, posterior: Posterior) -> Ch
     )
 
 
-def _signs(population: Population, habits: Habits, day: History, posterior: Posterior, is_first: bool) -> Habits:
+def _signs(population: Population, habits: Habits, day: History, posterior: Posterior) -> Habits:
+    """The posterior must not yet lean on when signs are logged, or it would only confirm that."""
     seen = ~np.isnan(np.stack([getattr(day, name) for name in SIGNS], 1))  # [day, sign]
     sets = posterior.behaviours[:, :SETS] * ~np.isnan(day.level[:, None])  # [day, set]
-    tracking, timing = np.einsum("dbl,bk->dkl", sets, TRACKS[..., 0] * 1.0), habits.timing
-    if is_first:  # Later posteriors already lean on the timing, and would only confirm it.
-        shapes = population.interest[:, None, :, 0] ** _POWERS[:, None]  # [sign, power, state]
-        expected = (shapes.reshape(-1, shapes.shape[-1]) @ posterior.states).reshape(len(seen), *shapes.shape[:2], -1)
-        weights = tracking[:, :, None]
-        levels = shrunk((tracking * seen).sum(0)[:, None], (weights * expected).sum(0), 0.5, 0.1)
-        chances = (levels * expected).clip(1e-4, 0.998)
-        fits = special.softmax((weights * np.log(np.where(seen[:, :, None], chances, 1 - chances))).sum(0), 1) + 1e-30
-        prior = _POWER_PRIOR[:, None]
-        given_general = _SAME_POWER * fits + (1 - _SAME_POWER) * (fits * prior).sum(1, keepdims=True)
-        others = prior * given_general.prod(0) / given_general
-        powers = fits * (_SAME_POWER * others / others.sum(1, keepdims=True) + (1 - _SAME_POWER) * prior)
-        timing = np.einsum("kpl,kps->ksl", powers * levels / powers.sum(1, keepdims=True), shapes)
-        timing /= timing.max(1, keepdims=True)
+    tracking = np.einsum("dbl,bk->dkl", sets, TRACKS[..., 0] * 1.0)
+    shapes = population.interest[:, None, :, 0] ** _POWERS[:, None]  # [sign, power, state]
+    expected = (shapes.reshape(-1, shapes.shape[-1]) @ posterior.states).reshape(len(seen), *shapes.shape[:2], -1)
+    weights = tracking[:, :, None]
+    levels = shrunk((tracking * seen).sum(0)[:, None], (weights * expected).sum(0), 0.5, 0.1)
+    chances = (levels * expected).clip(1e-4, 0.998)
+    fits = special.softmax((weights * np.log(np.where(seen[:, :, None], chances, 1 - chances))).sum(0), 1) + 1e-30
+    prior = _POWER_PRIOR[:, None]
+    given_general = _SAME_POWER * fits + (1 - _SAME_POWER) * (fits * prior).sum(1, keepdims=True)
+    others = prior * given_general.prod(0) / given_general
+    powers = fits * (_SAME_POWER * others / others.sum(1, keepdims=True) + (1 - _SAME_POWER) * prior)
+    timing = np.einsum("kpl,kps->ksl", powers * levels / powers.sum(1, keepdims=True), shapes)
+    timing /= timing.max(1, keepdims=True)
 
     counts = np.einsum("dbl,dkl->bkl", sets, seen * 1.0)
     exposures = np.einsum("dbl,dkl->bkl", sets, np.einsum("dsl,ksl->dkl", posterior.states, timing))

@@ -45,41 +45,49 @@ def _log_likelihoods(
     lengths: Array,
 ) -> Array:
     quiet, lane = slice(behaviours.index(QUIET), None), np.arange(len(lengths))
-    is_last_day = np.array(behaviours)[quiet, None] == LAST_QUIET_DAY
+    is_last_day = np.array(behaviours)[:, None] == LAST_QUIET_DAY
+    count = max(states) + 1
     is_birth = np.array(states)[quiet, None] == birth  # A birth tends to be logged, however long the silence.
     by_lane = [jnp.moveaxis(table.reshape(-1, *table.shape[-2:]), -1, 0) for table in (laws.levels, laws.patterns)]
 
     def pick(table: Array, row: Array) -> Array:
         return table[lane, jnp.nan_to_num(row[:, 0]).astype(int)].swapaxes(1, 2)
 
-    def compute(days: Array, values: Array) -> Array:
-        day = History._make(values.swapaxes(0, 1)[:, :, None])
-        blank, logging = jnp.isnan(day.level), jnp.where(day.in_period == 1, *laws.levels[::-1, UNKNOWN])
+    def fields(values: Array) -> History:
+        return History._make(values[:, : len(History._fields)].swapaxes(0, 1)[:, :, None])
+
+    def shared(days: Array, values: Array) -> Array:
+        """What many rows have in common. In one loop with them, XLA would compute it anew for each."""
+        day = fields(values)
         signs = jnp.where(jnp.isnan(day.temp), 1.0, sum(temperature_densities(day.temp, laws.temp_mean, laws.temp_sd)))
         for name, chances in laws.readings.items():
             signs *= jnp.where(jnp.isnan(getattr(day, name)), 1.0, look_up(chances[:, None], getattr(day, name)))
+        quiet_rates = jnp.where(day.in_period == 1, *laws.levels[::-1, UNKNOWN, quiet])
+        so_far = jnp.where(jnp.isnan(day.level) & (day.excluded == 0), day.silent_before + 1, 0)
+        parts = [
+            silence.restart(so_far, day.silent_after, day.log_follows, laws.rate, laws.leaving),
+            silence.presence(day.silent_before, laws.rate, laws.leaving),
+            jnp.where(is_birth, 1.0, silence.presence(day.silent_before, quiet_rates, laws.leaving)),
+        ]
+        return jnp.concatenate([values, signs, *parts], 1)
+
+    def by_row(days: Array, values: Array) -> Array:
+        day, rest = fields(values), values[:, len(History._fields) :]
+        signs, restart, presence = jnp.split(rest, [count, count + 1], 1)
         logged = (
             pick(by_lane[0], day.in_period * (UNKNOWN + 1) + day.level)
             * pick(by_lane[1], day.pattern)
             * signs[:, np.array(states)]
         )
-
-        def joined(active: Values, in_quiet: Array) -> Array:
-            return jnp.concatenate([jnp.broadcast_to(active, (len(days), quiet.start, len(lengths))), in_quiet], 1)
-
-        present = joined(
-            silence.presence(day.silent_before, laws.rate, laws.leaving),
-            jnp.where(is_birth, 1.0, silence.presence(day.silent_before, logging[:, quiet], laws.leaving)),
-        )
-        so_far = jnp.where(blank & (day.excluded == 0), day.silent_before + 1, 0)
-        restart = silence.restart(so_far, day.silent_after, day.log_follows, laws.rate, laws.leaving)
-        chances = jnp.where(blank, 1 - present * logging, present * logged) * joined(
-            1.0, jnp.where(is_last_day, restart, 1.0)
+        present = presence[:, (np.arange(len(states)) + 1 - quiet.start).clip(0)]
+        logging = jnp.where(day.in_period == 1, laws.levels[1, UNKNOWN], laws.levels[0, UNKNOWN])
+        chances = jnp.where(jnp.isnan(day.level), 1 - present * logging, present * logged) * jnp.where(
+            is_last_day, restart, 1.0
         )
         logs = jnp.where((days[:, None, None] < lengths) & (day.excluded == 0), jnp.log(chances), 0.0)
-        return with_labels(logs, {LABEL: day.label, TRUST: day.trust}, np.array(states), rule, max(states) + 1)
+        return with_labels(logs, {LABEL: day.label, TRUST: day.trust}, np.array(states), rule, count)
 
-    return map_days(compute, values, lengths)
+    return map_days(by_row, map_days(shared, values, lengths), lengths)
 
 
 log_likelihoods = tuned_jit(_log_likelihoods, static=("states", "behaviours", "birth", "rule"))

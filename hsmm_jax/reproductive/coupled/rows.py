@@ -50,21 +50,33 @@ class Rows:
         self.means = np.array([pmf @ np.arange(1, len(pmf) + 1) for pmf in self.pmfs.values()])
 
         half = np.full(1, 0.5)
-        self._routes = sparse_pairs(
-            self._flows(Choices(np.ones((SETS, 1)), half, half, self.moves[..., None], {}))[1][..., 0] > 0
-        )
+        possible = self._flows(Choices(np.ones((SETS, 1)), half, half, self.moves[..., None], {}))[1][..., 0] > 0
+        self._routes = sparse_pairs(possible | np.diag(self.states == self.of("BF")))
 
     def of(self, state: str) -> int:
         return self.names.index(state)
 
-    def chain(self, choices: Choices) -> Chain:
+    def chain(self, choices: Choices, days: int, *, rough: bool = False) -> Chain:
+        """For logs of at most so many `days`. A `rough` one, at half the cost, has a geometric law for BF."""
         initial, transitions = self._flows(choices)
-        pmfs = []
-        for behaviour, state in self.index:
-            pmf = choices.pmfs.get(state, self.pmfs[state][:, None])
-            if behaviour == QUIET and state in QUIET_ENDS:
+        pmfs, own = [], dict(choices.pmfs)
+        if np.array_equal(self.pmfs["L"] > 0, self.pmfs["M"] > 0):  # Else any odd period would speak for a loss.
+            own["L"] = own["M"]
+        for row, (behaviour, state) in enumerate(self.index):
+            pmf = own.get(state, self.pmfs[state][:, None])
+            if behaviour == LAST_QUIET_DAY:
+                pmf = np.ones((1, 1))
+            elif behaviour == SKIPPING and state == "lE":  # Whatever stops the logging may also shift the cycle.
+                pmf = (pmf + self.pmfs[state][:, None]) / 2
+            elif rough and state == "BF":
+                transitions[row] /= self.means[self.of(state)] + 1
+                transitions[row, row], pmf = 1 - transitions[row].sum(0), np.ones((1, 1))
+            elif behaviour == QUIET and state in QUIET_ENDS:
                 pmf = pmf[1:] / pmf[1:].sum(0)
-            pmfs.append(np.ones((1, 1)) if behaviour == LAST_QUIET_DAY else pmf)
+            # Lengths that outlast the log are all alike.
+            pmfs.append(
+                np.r_[pmf[:days], pmf[days:].sum(0, keepdims=True)] if state == "BF" and len(pmf) > days else pmf
+            )
         with np.errstate(divide="ignore"):
             logs = [np.broadcast_to(np.log(pmf), (len(pmf), len(choices.quiet))) for pmf in pmfs]
             return Chain.padded(np.log(initial), np.log(transitions), logs, self._routes)
