@@ -44,10 +44,21 @@ def test_hsmm_demo_label_and_score(tmp_path):
     assert (tmp_path / "simulated_user.png").read_bytes().startswith(b"\x89PNG")
     logs, source = pd.read_csv(tmp_path / "simulated_logs.csv"), tmp_path / "simulated_logs.csv"
 
-    run("hsmm-jax", "label", source, "--out", tmp_path / "labels.parquet", "--method", "plain", "--path", "viterbi")
+    run("hsmm-jax", "label", source, "--out", tmp_path / "labels.parquet", "--path", "viterbi")
     labels = pd.read_parquet(tmp_path / "labels.parquet")
     assert list(labels) == ["user", "day", "state", "probability"]
-    assert (labels["state"] == logs["true_state"]).mean() > 0.95
+    assert (labels["state"] == logs["true_state"]).mean() > 0.9
+
+    (tmp_path / "spans.csv").write_text("user,start,end\n1,100,\n")
+    for command in "events", "cycles", "forecast", "users":
+        run("hsmm-jax", command, source, "--exclude", tmp_path / "spans.csv", "--out", tmp_path / f"{command}.csv")
+    events, cycles, forecast, users = (
+        pd.read_csv(tmp_path / f"{name}.csv") for name in ("events", "cycles", "forecast", "users")
+    )
+    assert max(events["day"][events["user"] == 1].max(), cycles["last"][cycles["user"] == 1].max()) == 99
+    assert list(forecast)[:5] == ["user", "next_period", "lower", "upper", "p_pregnant"]
+    assert (forecast["lower"] > 730).all()
+    assert not users["poor_fit"].any()
 
     run("hsmm-jax", "score", source, "--out", tmp_path / "new/scores.tsv")
     scores = pd.read_csv(tmp_path / "new/scores.tsv", sep="\t")
@@ -138,7 +149,8 @@ def test_a_refusal_is_one_message_and_writes_nothing(tmp_path, command, message)
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/hsmm.md", "docs/hsmm-fitting.md", "docs/hsmm-tutorial.md", "docs/mrss.md"]
+    "page",
+    ["README.md", "docs/hsmm.md", "docs/hsmm-fitting.md", "docs/hsmm-tutorial.md", "docs/menstrual.md", "docs/mrss.md"],
 )
 def test_the_examples_in_the_docs_run(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

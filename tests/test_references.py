@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from hsmm_jax import HSMM, Normal, read_table, reproductive, sojourns
+from hsmm_jax import HSMM, Normal, accuracy, read_table, reproductive, sojourns
 from mrss_jax import MRSS
 from mrss_jax.examples import PAPER_PARAMETERS, paper_model
 
@@ -63,10 +63,22 @@ def test_cows_from_a_rough_start(shared, reference):
     assert (len(found), sum(found) >= 9) == (12, True)
 
 
+@pytest.mark.parametrize(("name", "least"), [("cohort", 0.94), ("habits", 0.895)])
+def test_coupled_labels(shared, name, least):
+    scores = accuracy(reproductive.label(shared / f"data/{name}.csv.gz"), shared / f"data/{name}.csv.gz")
+    assert scores.accuracy >= least
+    assert abs(scores.stated - scores.accuracy) <= 0.015
+
+
+def test_hierarchical_labels(shared):
+    logs = shared / "data/cohort.csv.gz"
+    assert accuracy(reproductive.label(logs, method="hierarchical"), logs).accuracy >= 0.84
+
+
 def test_a_fit_to_half_of_the_cohort_explains_the_other_half_better(shared):
     logs, model = read_table(shared / "data/cohort.csv.gz"), reproductive.model()
     is_first = logs["user"].isin(logs["user"].unique()[:50])
-    before, after = (own.score(logs[~is_first])["loglik"] for own in (model, model.fit(logs[is_first]).model))
+    before, after = (own.score(logs[~is_first])["loglik"] for own in (model, reproductive.fit(logs[is_first]).model))
     assert np.isfinite(after).all()
     assert after.sum() > before.sum()
 

@@ -71,16 +71,16 @@ class CoupledDecoder(Batches):
         day = History._make(np.ascontiguousarray(values[:days].swapaxes(0, 1)))
         habits = self.population.first_guess(day, batch.lengths, self.phases.predictive())
         # One round of learning is enough: on simulated cohorts a second labels no more days correctly.
-        lanes = self._lanes(batch, values, habits, rough=True)
+        lanes = self.lanes_for(batch, values, habits, rough=True)
         posterior = Posterior(self.population, np.asarray(lanes.smooth().probabilities)[:days], day)
         habits = learn(self.population, habits, day, posterior)
         pmfs = self.phases.learn(lanes, posterior, habits.choices.pmfs)
         habits = replace(habits, choices=habits.choices._replace(pmfs=pmfs))
         report = pd.DataFrame(describe(self.population, habits, day, posterior))[: len(batch.subjects)]
         self._reports.append(report.set_axis(batch.subjects))
-        return self._lanes(batch, values, habits)
+        return self.lanes_for(batch, values, habits)
 
-    def _lanes(self, batch: Batch, values: np.ndarray, habits: Habits, rough: bool = False) -> Lanes:
+    def lanes_for(self, batch: Batch, values: np.ndarray, habits: Habits, rough: bool = False) -> Lanes:
         rows = self.rows
         form = tuple(rows.states.tolist()), tuple(rows.behaviours.tolist()), rows.of("B"), self.logs.label_rule
         table = log_likelihoods(*form, self.population.laws(habits), values, batch.lengths)

@@ -35,12 +35,8 @@ class Posterior:
         is_quiet = rows.behaviours >= QUIET
         groups = [rows.states == np.arange(len(rows.names))[:, None], rows.behaviours == np.arange(QUIET)[:, None]]
         found = np.nan_to_num(np.vstack(groups).astype(float) @ by_row) * (day.excluded[:, None] == 0)
-        self.states, self.behaviours, self.quiet = (
-            found[:, : len(rows.names)],
-            found[:, len(rows.names) : -1],
-            found[:, -1],
-        )
-        self.quiet_states = np.nan_to_num((groups[0] & is_quiet).astype(float) @ by_row)
+        self.states, self.behaviours = found[:, : len(rows.names)], found[:, len(rows.names) :]
+        self.quiet_states = np.nan_to_num((groups[0] & is_quiet).astype(float) @ by_row) * (day.excluded[:, None] == 0)
         self.sojourns = np.nan_to_num(by_row.sum(0)) / rows.means[rows.states, None]  # [row]: roughly how many
 
 
