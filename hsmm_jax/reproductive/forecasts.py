@@ -11,6 +11,7 @@ from hsmm_jax.kernels.passage import REACHED
 from hsmm_jax.reproductive.states import LONGEST_PERIOD, POST_PARTUM, PREGNANT
 
 HORIZON, POST_PARTUM_HORIZON = 200, 1200  # days, beyond which next to nothing is left
+_ROUNDING = 1e-10
 
 
 def next_periods(decoder: Batches, level: float, distribution: bool) -> pd.DataFrame:
@@ -35,15 +36,15 @@ def next_periods(decoder: Batches, level: float, distribution: bool) -> pd.DataF
         ahead = np.where(has_born & (lengths > 0), POST_PARTUM_HORIZON, HORIZON)
         lanes = decoder.looking_ahead(lanes, smoothed, ahead.max())
         table = np.pad(lanes.table, ((0, ahead.max()), (0, 0), (0, 0)))
-        table[lengths - 1, :, lane] -= np.where(pregnant | (post_partum & ~has_born[:, None]), np.inf, 0.0)[
-            :, lanes.states
-        ]
+        is_open = now[~pregnant].sum(0) > _ROUNDING
+        ruled_out = (pregnant | (post_partum & ~has_born[:, None])) & is_open[:, None]
+        table[lengths - 1, :, lane] -= np.where(ruled_out, np.inf, 0.0)[:, lanes.states]
         reached = np.asarray(
             lanes._replace(table=table).passage(np.array([menses, implanting]), ahead).probabilities[:, REACHED]
         )
         for own, subject in enumerate(lanes.batch.subjects):
             pmf = np.diff(reached[lengths[own] : lengths[own] + ahead[own], own], prepend=0.0).clip(0)
-            pmfs[subject] = pmf / pmf.sum() if pmf.sum() > 0 else np.full(1, np.nan)
+            pmfs[subject] = pmf / pmf.sum() if is_open[own] and pmf.sum() > 0 else np.full(1, np.nan)
 
     decoder.map(job, decoder.plan(ahead=LONGEST_PERIOD))
     last = logs.first_steps + logs.lengths - 1

@@ -6,12 +6,12 @@ import pandas as pd
 DAYS = 300
 
 
-def regular(user, length=29, *, menses=5, style="every day", days=DAYS, offset=0):
+def regular(user, length=29, *, menses=5, style="every day", days=DAYS, offset=0, warm=12):
     day = np.arange(days)
     within = (day + offset) % length
     logs = pd.DataFrame({"user": user, "day": day + 1, "bleeding": np.where(within < menses, "medium", "none")})
     if style == "temperature":
-        logs["temp"] = 97.3 + 0.8 * (within >= length - 12) + np.random.default_rng(0).normal(0, 0.1, days).round(2)
+        logs["temp"] = 97.3 + 0.8 * (within >= length - warm) + np.random.default_rng(0).normal(0, 0.1, days).round(2)
     return logs.assign(bleeding=logs["bleeding"].where(within < menses)) if style == "periods only" else logs
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hsmm_jax.reproductive.coupled.habits import Habits, Population
-from hsmm_jax.reproductive.coupled.history import UNKNOWN, History
+from hsmm_jax.reproductive.coupled.history import FLOW, UNKNOWN, History
 from hsmm_jax.reproductive.coupled.learning import Posterior
 from hsmm_jax.reproductive.states import CYCLE
 
@@ -28,7 +28,9 @@ def describe(population: Population, habits: Habits, day: History, posterior: Po
     by_level = population.bleeding[..., 0] @ posterior.states
     levels = np.nan_to_num(day.level).astype(int).clip(0, UNKNOWN - 1)
     odd = (logged & (day.level < UNKNOWN) & (np.take_along_axis(by_level, levels[:, None], 1)[:, 0] < _ODD)).sum(0)
+    menses = posterior.states[:, rows.of("M")] * logged
     problems = {
+        "the supposed periods have next to no flow": (menses * (day.level < FLOW)).sum(0) > 5 + 0.6 * menses.sum(0),
         "bleeding often falls where the model does not expect it": odd > 3 + 0.02 * logged.sum(0),
         "most cycles look anovulatory, prolonged or ended by a loss": unusual > 1.5 + 0.5 * periods,
         "the cycles are shorter than 21 days": cycle < 21,
