@@ -140,7 +140,7 @@ def test_spans_in_dates_and_without_an_end():
 
 def test_the_hierarchical_method_changes_its_model_at_a_period():
     tracked = regular("ann", 30, style="temperature", days=900, warm=16)
-    tracked.loc[tracked["day"] < 451, "temp"] = np.nan
+    tracked["temp"] = (tracked["temp"] - 97.55).where(tracked["day"] > 450)
     runs = sojourn_table(reproductive.label(tracked, method="hierarchical"))
     assert runs[runs["state"] == "M"]["first"].tolist() == list(range(1, 900, 30))
     luteal = runs[runs["state"] == "Lut"].set_index("first")["length"]

@@ -21,7 +21,7 @@ from hsmm_jax.reproductive.states import LONGEST_PERIOD
 from latent_core.batches import Batch
 from latent_core.compute import map_batches
 
-_MADE_UP = 0.6  # the share of a period's excess that the early follicular phase takes back
+_MADE_UP = 0.7  # the share of a period's excess that a steady user's early follicular phase takes back
 
 
 class CoupledDecoder(Batches):
@@ -57,7 +57,11 @@ class CoupledDecoder(Batches):
                 excess = bleeding[max(certain[-1] - LONGEST_PERIOD, 0) : certain[-1] + LONGEST_PERIOD + 1, lane].sum()
                 excess -= np.arange(1, len(pmfs["M"]) + 1) @ pmfs["M"][:, lane]
                 ends = np.arange(len(pmfs["lE"]) + 1)
-                cumulative = np.interp(ends[1:-1] + _MADE_UP * excess, ends, np.r_[0, pmfs["lE"][:, lane].cumsum()])
+                cumulative = np.interp(
+                    ends[1:-1] + _MADE_UP * lanes.parameters.steady[lane] * excess,
+                    ends,
+                    np.r_[0, pmfs["lE"][:, lane].cumsum()],
+                )
                 pmfs["lE"][:, lane] = 0.99 * np.diff(np.r_[0, cumulative, 1]).clip(0) + 0.01 * pmfs["lE"][:, lane]
         return lanes._replace(chain=self.rows.chain(choices._replace(pmfs=pmfs), lanes.batch.rows + days))
 
@@ -69,13 +73,13 @@ class CoupledDecoder(Batches):
     def _adapted(self, batch: Batch) -> Lanes:
         values, days = batch.pack(self.history, np.nan), int(batch.lengths.max())
         day = History._make(np.ascontiguousarray(values[:days].swapaxes(0, 1)))
-        habits = self.population.first_guess(day, batch.lengths, self.phases.predictive())
+        habits = self.population.first_guess(day, batch.lengths, self.phases.predictive()[0])
         # One round of learning is enough: on simulated cohorts a second labels no more days correctly.
         lanes = self.lanes_for(batch, values, habits, rough=True)
         posterior = Posterior(self.population, np.asarray(lanes.smooth().probabilities)[:days], day)
         habits = learn(self.population, habits, day, posterior)
-        pmfs = self.phases.learn(lanes, posterior, habits.choices.pmfs)
-        habits = replace(habits, choices=habits.choices._replace(pmfs=pmfs))
+        pmfs, steady = self.phases.learn(lanes, posterior, habits.choices.pmfs)
+        habits = replace(habits, choices=habits.choices._replace(pmfs=pmfs), steady=steady)
         report = pd.DataFrame(describe(self.population, habits, day, posterior))[: len(batch.subjects)]
         self._reports.append(report.set_axis(batch.subjects))
         return self.lanes_for(batch, values, habits)

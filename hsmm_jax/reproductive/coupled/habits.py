@@ -34,6 +34,7 @@ class Habits:
     temp_swing: np.ndarray  # a multiple of the model's differences between states
     temp_noise: np.ndarray  # [2]: multiples of the model's small sds, and of its large ones
     choices: Choices
+    steady: np.ndarray | None = None  # P(the user's phases are of the steady kind)
 
 
 class Population:

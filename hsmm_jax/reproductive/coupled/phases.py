@@ -29,49 +29,72 @@ class Prior(NamedTuple):
     variety: float  # the sd of its log among users
 
 
-_PRIORS = {
-    "M": Prior(0.8, 1.2, 0.5),
-    "lE": Prior(3.0, 1.8, 0.65),
-    "hE": Prior(0.5, 1.2, 0.5),
+# Users are of two kinds: with steady phases that add up to an ordinary cycle, or with looser ones as in the paper.
+_STEADY = {
+    "M": Prior(0.8, 1.1, 0.45),
+    "lE": Prior(2.8, 1.7, 0.65),
+    "hE": Prior(0.5, 1.1, 0.5),
     "Lut": Prior(1.0, 1.1, 0.5),
 }
-# Real phases partly make up for each other, so as independent ones they make a cycle's length too uncertain.
-FORECAST_SPREAD = 0.6
+_LOOSE = {
+    "M": Prior(0.4, 1.8, 0.2),
+    "lE": Prior(3.0, 2.3, 0.6),
+    "hE": Prior(0.4, 1.9, 0.2),
+    "Lut": Prior(1.0, 1.1, 0.6),
+}
+_SHARES = np.array([[0.93], [0.07]])
+# Steady phases partly make up for each other, so as independent ones they make a cycle's length too uncertain.
+FORECAST_SPREAD = 0.5
 
 
 class Phases:
     def __init__(self, rows: Rows, is_published: bool, spread: float) -> None:
         self.rows, self.grids = rows, {}
-        for state, prior in _PRIORS.items():
+        excess = is_published * (sum(rows.means[rows.of(state)] for state in CYCLE) - ORDINARY_CYCLE)
+        for state, steady in _STEADY.items():
             pmf, centre = rows.pmfs[state], rows.means[rows.of(state)]
-            if state == "lE" and is_published:
-                centre -= sum(rows.means[rows.of(own)] for own in CYCLE) - ORDINARY_CYCLE
-            lengths = np.arange(1, len(pmf) + 1)
-            means = np.linspace(max(centre - 4 * prior.between, 0.5), centre + 5 * prior.between, 60)[:, None, None]
-            spreads = prior.within * np.geomspace(0.12, 5, 18)[:, None]
+            lengths, reach = np.arange(1, len(pmf) + 1), 5 * steady.between
+            means = np.linspace(max(centre - reach, 0.5), centre + reach, 60)[:, None, None]
+            spreads = steady.within * np.geomspace(0.12, 5, 18)[:, None]
             logs = ((means / spreads) ** 2 - 1) * np.log(lengths) - lengths * means / spreads**2
             laws = special.softmax(np.where(pmf > 0, logs, -np.inf), -1).reshape(-1, len(pmf))
+            own_means = (laws @ lengths).reshape(len(means), -1, 1)  # A law that is cut off has another mean.
+            kinds = [
+                (steady._replace(within=spread * steady.within), centre - excess * (state == "lE")),
+                (_LOOSE[state], centre),
+            ]
+            priors = [
+                special.log_softmax(
+                    -(((own_means - mean) / prior.between) ** 2 + (np.log(spreads / prior.within) / prior.variety) ** 2)
+                    / 2
+                )
+                for prior, mean in kinds
+            ]
             laws = (1 - _UNUSUAL) * laws + _UNUSUAL * pmf
-            distances = (means - centre) / prior.between, np.log(spreads / prior.within / spread) / prior.variety
-            self.grids[state] = laws, np.log(laws + 1e-300), -(distances[0] ** 2 + distances[1] ** 2).reshape(-1, 1) / 2
+            self.grids[state] = laws, np.log(laws + 1e-300), np.reshape(priors, (len(kinds), -1, 1))
 
     def predictive(
         self, counts: Mapping[str, np.ndarray] | None = None, *, typical: bool = False
-    ) -> dict[str, np.ndarray]:
-        """[length - 1, lane] by state, from counts of that shape.
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """[length - 1, lane] by state, from counts of that shape, and P(the user is of the steady kind).
 
         The `typical` law averages in logs, as variational Bayes does. Within a fit the predictive
         law would count the doubt about its parameters as spread, more so with each round.
         """
-        found = {}
-        for state, (laws, logs, prior) in self.grids.items():
-            weights = special.softmax(prior if counts is None else prior + logs @ counts[state], 0)
-            found[state] = (
-                special.softmax(logs.T @ weights, 0) * laws[:1].T.astype(bool) if typical else laws.T @ weights
-            )
-        return found
+        weights, kinds, found = {}, np.log(_SHARES), {}
+        for state, (_, logs, priors) in self.grids.items():
+            fits = priors if counts is None else priors + logs @ counts[state]
+            weights[state] = np.exp(fits - fits.max((0, 1))) + 1e-300
+            kinds = kinds + np.log(weights[state].sum(1))
+        kinds = special.softmax(kinds, 0)
+        for state, (laws, logs, _) in self.grids.items():
+            own = (weights[state] * (kinds / weights[state].sum(1))[:, None]).sum(0)
+            found[state] = special.softmax(logs.T @ own, 0) * (laws[:1].T > 0) if typical else laws.T @ own
+        return found, kinds[0]
 
-    def learn(self, lanes: Lanes, posterior: Posterior, pmfs: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+    def learn(
+        self, lanes: Lanes, posterior: Posterior, pmfs: Mapping[str, np.ndarray]
+    ) -> tuple[Mapping[str, np.ndarray], np.ndarray]:
         """The small chain has one more state, for all that is not an ordinary cycle."""
         cycle = np.array([[self.rows.index[behaviour, state] for state in CYCLE] for behaviour in range(QUIET)])
         by_behaviour = np.exp(np.asarray(lanes.table)[: len(posterior.states), cycle])
@@ -101,7 +124,7 @@ class Phases:
             )
             assert counts is not None
             found = np.nan_to_num(counts.sojourns)
-            pmfs = self.predictive(
+            pmfs, steady = self.predictive(
                 {state: found[CYCLE.index(state), : len(pmf)] for state, pmf in pmfs.items()}, typical=left > 0
             )
-        return pmfs
+        return pmfs, steady

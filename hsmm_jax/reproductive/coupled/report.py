@@ -34,8 +34,8 @@ def describe(population: Population, habits: Habits, day: History, posterior: Po
         "bleeding often falls where the model does not expect it": odd > 3 + 0.02 * logged.sum(0),
         "most cycles look anovulatory, prolonged or ended by a loss": unusual > 1.5 + 0.5 * periods,
         "the cycles are shorter than 21 days": cycle < 21,
-        "there is no period, pregnancy or birth in months of logs": (periods + counts["P"] < 0.5)
-        & (logged.sum(0) > 90),
+        "months of logs hold no flow and no positive test": (logged.sum(0) > 90)
+        & ~((day.level >= FLOW) | (day.preg == 0)).any(0),
         "there is more bleeding than periods explain": posterior.states[:, rows.of("AB")].sum(0)
         > 60 + 0.2 * posterior.states.sum((0, 1)),
     }
