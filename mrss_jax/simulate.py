@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,7 +15,7 @@ from mrss_jax.components.formulas import ColumnMaker
 from mrss_jax.components.parameters import split_arrays
 from mrss_jax.components.specification import Specification
 from mrss_jax.kernels import Outcomes, build_system, sample_states
-from mrss_jax.study import Levels, Study
+from mrss_jax.study import Levels, Study, ordinal_levels
 
 _build_system = jax.jit(build_system)
 
@@ -23,14 +24,26 @@ def simulate_study(
     model: Specification, design: Table, parameters: Mapping[str, float], levels: Levels | None, seed: int
 ) -> pd.DataFrame:
     panel, rng = Panel(design, model.subject, model.time), np.random.default_rng(seed)
-    needs = {
-        outcome.name: {factor.column for term in outcome.terms for factor in term.factors} for outcome in model.parsed
+    needs: dict[str, set[Any]] = {
+        outcome.name: {factor.column for term in outcome.terms for factor in term.factors} | {outcome.sizes} - {None}
+        for outcome in model.parsed
     }
     table = panel.keys(panel.codes, panel.steps)
     for name in sorted(set().union(*needs.values()) - {*needs, *model.states, *table}):
         table[name] = panel.column(name).array
-    table = table.assign(**dict.fromkeys(needs, 0.0))
-    study = Study(model, table, levels)
+    # Until they are drawn, the outcomes hold a value that their families allow.
+    ordinal = {
+        outcome.name: ordinal_levels(outcome, levels, panel)
+        for outcome in model.parsed
+        if outcome.family.name == "ordinal"
+    }
+    table = table.assign(
+        **{
+            outcome.name: ordinal.get(outcome.name, [float(outcome.family.name == "gamma")])[0]
+            for outcome in model.parsed
+        }
+    )
+    study = Study(model, table, levels, ordinal)
     values = study.parameters.values(parameters)
     by_name = dict(zip(study.parameters.names, values, strict=True))
     states = dict(zip(model.states, _draw_states(study, values, rng).T, strict=True))
@@ -48,11 +61,26 @@ def simulate_study(
         signals = np.zeros(len(table))
         for column in maker.columns(outcome.terms, np.ones(len(table), bool)):
             signals += by_name[f"{outcome.name}~{column.name}"] * column.values * states.get(column.state or "", 1.0)
+        names, family = ordinal.get(outcome.name), outcome.family
+        shape: Any = by_name.get(f"{family.shape}[{outcome.name}]")
+        if names:
+            shape = [by_name[f"width[{outcome.name},{level}]"] for level in names[1:-1]]
+        sizes = (
+            np.ones(len(table))
+            if outcome.sizes is None
+            else Panel(table, model.subject, model.time).numbers(outcome.sizes)
+        )
         try:
-            table[outcome.name] = outcome.family.draw(signals, by_name.get(f"variance[{outcome.name}]", 0.0), rng)
+            drawn = family.draw(signals, sizes, shape, rng)
+            table[outcome.name] = _as_typed(names)[drawn] if names else drawn
         except ValueError:
             raise NumericalError(f"cannot draw '{outcome.name}': its signal reaches {signals.max():.3g}") from None
     return table.assign(**{f"true_{state}": path for state, path in states.items()})
+
+
+def _as_typed(levels: list[str]) -> Any:
+    is_numeric = all(level.lstrip("-").replace(".", "", 1).isdigit() for level in levels)
+    return pd.to_numeric(levels) if is_numeric else pd.Categorical(levels, levels, ordered=True)
 
 
 def _draw_states(study: Study, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -105,3 +105,39 @@ def test_likelihoods_at_the_true_parameters(shared, reference):
     gaps, errors = sampled["loglik"] - truth["loglik"], np.hypot(sampled["error"], truth["loglik_se"].astype(float))
     assert (abs(gaps) < 4 * errors).all()
     assert abs(gaps.sum()) < 4 * np.linalg.norm(errors)
+
+
+def test_five_families(shared, reference):
+    given, truth = reference("five_families")["parameters"], pd.DataFrame(reference("five_families")["subjects"]).T
+    states, families = (
+        ["a", "b", "c"],
+        {
+            "score": {"family": "gaussian"},
+            "hits": {"family": "binomial", "trials": "trials"},
+            "events": {"family": "poisson", "exposure": "exposure"},
+            "falls": {"family": "negative_binomial"},
+            "latency": {"family": "gamma"},
+        },
+    )
+    outcomes = {name: {"formula": "x + a + b + c", **own} for name, own in families.items()}
+    model = MRSS(time="t", states=states, outcomes=outcomes, transition="full", noise="full", drift=True)
+    values = {"variance[score]": 0.4, "dispersion[falls]": 1 / 3.5, "dispersion[latency]": 1 / 4}
+    for name, loadings, slopes in zip(families, given["loadings"], given["intercept_and_slope_on_x"], strict=True):
+        values |= {
+            f"{name}~{term}": value for term, value in zip([*states, "Intercept", "x"], loadings + slopes, strict=True)
+        }
+    for i, one in enumerate(states):
+        values |= {f"{part}[{one}]": given[part][i] for part in ("drift", "initial_mean")}
+        values[f"initial_variance[{one}]"] = given["initial_variance"][i][i]
+        values |= {f"transition[{one},{other}]": given["transition"][i][j] for j, other in enumerate(states)}
+        values |= {f"noise[{one},{other}]": given["noise"][i][j] for j, other in enumerate(states) if i <= j}
+    data = shared / "data/five_families.csv"
+    assert_allclose(
+        model.log_likelihood(data, values, likelihood="laplace")["loglik"],
+        truth["laplace_loglik"].tolist(),
+        atol=1e-6,
+        rtol=0,
+    )
+    sampled = model.log_likelihood(data, values)
+    errors = np.hypot(sampled["error"], truth["loglik_se"].to_numpy(float))
+    assert (abs(sampled["loglik"] - truth["loglik"].to_numpy(float)) < 4 * errors).all()

@@ -26,10 +26,13 @@ class Entry:
 
     @property
     def is_variance(self) -> bool:
-        return self.array in ("variances", "noise", "initial_variance") and len(set(self.index)) == 1
+        """Or like one, in that it cannot be negative."""
+        return self.array in ("variances", "widths") or (
+            self.array in ("noise", "initial_variance") and len(set(self.index)) == 1
+        )
 
 
-def array_shapes(outcomes: int, states: int, gates: int, covariates: int) -> Shapes:
+def array_shapes(outcomes: int, states: int, gates: int, covariates: int, levels: int) -> Shapes:
     square = states, states
     return (
         (outcomes, states, gates),
@@ -40,6 +43,7 @@ def array_shapes(outcomes: int, states: int, gates: int, covariates: int) -> Sha
         square,
         (states,),
         square,
+        (outcomes, levels),
     )
 
 
@@ -145,7 +149,7 @@ class ParameterTable:
                 raise InputError(f"{entry.name} is given twice")
             values[entry.name] = as_number(value, name)
             if entry.is_variance and value < 0:
-                raise InputError(f"{name} is a variance, so it cannot be {value}")
+                raise InputError(f"{name} is a variance, dispersion or width, so it cannot be {value}")
         return values
 
 

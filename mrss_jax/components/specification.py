@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from latent_core.cells import as_text, level_key
 from latent_core.documents import as_mapping, as_number, build
 from latent_core.errors import InputError, naming, require_one_of
 from mrss_jax.components.formulas import Term, parse_formula
@@ -15,6 +16,8 @@ class Outcome:
     name: str
     family: Family
     terms: tuple[Term, ...]
+    sizes: str | None = None  # the column of trials or exposures
+    levels: tuple[str, ...] | None = None  # of an ordinal outcome, from the lowest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +25,7 @@ class Specification:
     subject: str = "subject"
     time: str = "time"
     states: Sequence[str]
-    outcomes: Mapping[str, Mapping[str, str]]
+    outcomes: Mapping[str, Mapping[str, Any]]
     transition: Literal["diagonal", "full"] = "diagonal"
     noise: Literal["diagonal", "full"] = "diagonal"
     drift: bool = False
@@ -65,7 +68,9 @@ class Specification:
         return {setting.name: getattr(self, setting.name) for setting in fields(self) if setting.init}
 
     def _outcome(self, name: str, settings: object) -> Outcome:
-        def make(family: str, formula: str) -> Outcome:
+        def make(
+            family: str, formula: str, trials: str | None = None, exposure: str | None = None, levels: Any = None
+        ) -> Outcome:
             with naming(f"outcome '{name}'"):
                 require_one_of("family", family, FAMILIES)
                 terms = parse_formula(formula, self.states)
@@ -73,6 +78,19 @@ class Specification:
                     factor.column.casefold() == name.casefold() for term in terms for factor in term.factors
                 ):
                     raise InputError("an outcome cannot be a state, or stand in its own formula")
-                return Outcome(name, FAMILIES[family], terms)
+                for setting, column in ("trials", trials), ("exposure", exposure):
+                    if column is not None and (setting != FAMILIES[family].size or not isinstance(column, str)):
+                        raise InputError(f"{setting} must name a column, and go with a family that has it")
+                if family == "binomial" and trials is None:
+                    raise InputError("a binomial outcome needs trials, the name of a column")
+                if levels is not None and (
+                    family != "ordinal"
+                    or not isinstance(levels, list | tuple)
+                    or not 1 < len({*map(level_key, levels)}) == len(levels)
+                ):
+                    raise InputError("levels must list an ordinal outcome's distinct levels, from the lowest")
+                return Outcome(
+                    name, FAMILIES[family], terms, trials or exposure, tuple(map(as_text, levels)) if levels else None
+                )
 
         return build(make, settings, f"outcome '{name}'")

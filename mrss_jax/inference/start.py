@@ -12,7 +12,7 @@ import numpy as np
 
 from mrss_jax.components.formulas import Column
 from mrss_jax.components.parameters import split_arrays
-from mrss_jax.kernels.families import Family
+from mrss_jax.kernels.families import Bernoulli, Gaussian, Ordinal, Poisson
 from mrss_jax.study import Study
 
 _OVERDISPERSION = 0.5  # assumed variance that the states add to a non-Gaussian outcome's signal
@@ -89,13 +89,21 @@ def starting_values(study: Study) -> Start:
         regressors = [column.values * paths.get(column.state or "", 1.0) for column in study.columns[index]]
         entries = [study.entry(index, column) for column in study.columns[index]]
         known = np.array([getattr(arrays, entry.array)[entry.index] for entry in entries])
-        estimates, errors = _regress(outcome.family, study.values[:, index], regressors, known, overdispersion)
+        estimates, errors = _regress(*_simplified(study, index), regressors, known, overdispersion)
         for entry, estimate in zip(entries, estimates, strict=True):
             getattr(arrays, entry.array)[entry.index] = estimate
         left = _root_mean_square(errors) ** 2 * (1 - explained[index] if own else 0.7)
-        _fill(arrays.variances, index, max(left, 0.01 * signal_sd[index] ** 2))
+        _fill(arrays.variances, index, max(left, 0.01 * signal_sd[index] ** 2) if outcome.family.is_gaussian else 0.3)
+        if isinstance(outcome.family, Ordinal):
+            ends = outcome.family.rough_ends(study.values[:, index], len(study.ordinal[outcome.name]) - 1)
+            for level, width in enumerate(np.diff(ends), 1):
+                _fill(arrays.widths, (index, level), width)
 
     return Start(np.nan_to_num(table.from_flat(flat)), signal_sd, mean, sd)
+
+
+def _simplified(study: Study, index: int) -> tuple[Any, np.ndarray]:
+    return study.outcomes[index].family.simplified(study.values[:, index], study.sizes[:, index])
 
 
 def _fill(array: np.ndarray, index: Any, value: float) -> None:
@@ -131,7 +139,7 @@ def _residuals(study: Study, arrays: Any, index: int, has_mean: np.ndarray) -> t
     columns = [column for column in study.columns[index] if column.state is None or column.state in moving]
     known = [np.nan if column.state else arrays.coefficients[study.entry(index, column).index] for column in columns]
     regressors = [column.values for column in columns]
-    estimates, residuals = _regress(study.outcomes[index].family, study.values[:, index], regressors, np.array(known))
+    estimates, residuals = _regress(*_simplified(study, index), regressors, np.array(known))
     return residuals, {column.name: estimate for column, estimate in zip(columns, estimates, strict=True)}
 
 
@@ -152,7 +160,7 @@ def _autocorrelation(study: Study, residuals: np.ndarray) -> tuple[float, float]
 
 
 def _regress(
-    family: Family,
+    family: Bernoulli | Gaussian | Poisson,
     values: np.ndarray,
     regressors: list[np.ndarray],
     known: np.ndarray,
@@ -169,7 +177,7 @@ def _regress(
 
     signals, estimates = family.guess(observed), known.copy()
     for _ in range(1 if family.is_gaussian else 4):
-        mean, slope = family.moments(signals)
+        slope = family.mean_slope(mean := family.mean(signals))
         working, weighted = (signals + (observed - mean) / slope, design * (slope / (1 + spread * slope)))
         solution = np.linalg.lstsq(weighted @ design.T, weighted @ (working - offset), rcond=1e-12)[0]
         signals = offset + solution @ design
@@ -178,6 +186,6 @@ def _regress(
     estimates[free] = solution / norms
 
     residuals = np.full(len(values), np.nan)
-    mean, slope = family.moments(signals)
+    slope = family.mean_slope(mean := family.mean(signals))
     residuals[seen] = observed - signals if family.is_gaussian else ((observed - mean) / slope).clip(-4, 4)
     return estimates, residuals

@@ -1,118 +1,283 @@
-"""The outcomes' laws, given their signals."""
+"""The outcomes' laws, given their signals.
+
+A new family needs `log_density`, `mean` and `draw`. Its log density must be concave in the signal,
+with a curvature that changes at most e-fold when the signal moves by 1.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import gammaln
 from scipy import special
+
+
+class Cells(NamedTuple):
+    """All that a value's law depends on, but for its signal."""
+
+    values: Any
+    sizes: Any  # trials or exposure
+    shapes: Any  # the family's own parameter
 
 
 @dataclass(frozen=True)
 class Family:
-    """The mode search's step control needs the log of a family's curvature to be concave in the signal."""
+    is_gaussian: ClassVar[bool] = False  # If so, the filter takes the values exactly, and needs only `constant`.
+    is_log_concave: ClassVar[bool] = False  # of the curvature, which lets the mode search take longer steps
+    name: ClassVar[str]
+    allowed: ClassVar[str] = "a number"
+    size: ClassVar[str | None] = None  # the setting that names a column of sizes
+    shape: ClassVar[str | None] = None  # the name of its own parameter, which is positive
 
-    is_gaussian = False  # If so, the filter takes the values exactly, and needs only `constant`.
-    allowed = "a number"
-
-    @property
-    def name(self) -> str:
-        return type(self).__name__.lower()
-
-    def accepts(self, values: np.ndarray) -> np.ndarray:
+    def accepts(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return np.ones(values.shape, bool)
 
-    def constant(self, values: np.ndarray) -> np.ndarray:
+    def constant(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """The part of the log density that no parameter changes."""
         return np.zeros_like(values)
 
-    def log_density(self, values: Array, signals: Array) -> Array:
+    def normaliser(self, cells: Cells) -> Array:
+        """The part that the signal does not change."""
+        return jnp.zeros_like(cells.values)
+
+    def log_density(self, cells: Cells, signals: Array) -> Array:
         """The rest of it."""
         raise NotImplementedError
 
-    def derivatives(self, values: Array, signals: Array) -> tuple[Array, Array, Array]:
+    def derivatives(self, cells: Cells, signals: Array) -> tuple[Array, Array, Array]:
         """The log density's slope, its curvature (positive), and the slope of the log of that curvature."""
-        raise NotImplementedError
 
-    def guess(self, values: Any) -> Any:
+        def derivative(function: Any) -> Any:
+            return lambda at: jax.jvp(function, (at,), (jnp.ones_like(at),))[1]
+
+        slope = derivative(lambda at: self.log_density(cells, at))
+        second, third = derivative(slope)(signals), derivative(derivative(slope))(signals)
+        return slope(signals), -second, third / jnp.minimum(second, -1e-300)
+
+    def guess(self, values: Any, sizes: Any = 1.0) -> Any:
         """A finite signal that suits each value taken alone, in NumPy or JAX."""
-        return values
+        return values * 0
 
-    def moments(self, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean, and its slope in the signal."""
-        return signals, np.ones_like(signals)
-
-    def draw(self, signals: np.ndarray, variance: float, rng: np.random.Generator) -> np.ndarray:
+    def mean(self, signals: np.ndarray) -> np.ndarray:
+        """Per trial, or per unit of exposure."""
         raise NotImplementedError
+
+    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
+        raise NotImplementedError
+
+    def simplified(self, values: np.ndarray, sizes: np.ndarray) -> tuple["Family", np.ndarray]:
+        """For starting values: a Gaussian, Bernoulli or Poisson outcome with about the same signal."""
+        return Gaussian(), self.guess(values, sizes)
 
 
 class Gaussian(Family):
-    is_gaussian = True
+    name, shape, is_gaussian = "gaussian", "variance", True
 
-    def constant(self, values: np.ndarray) -> np.ndarray:
+    def constant(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return np.full_like(values, -np.log(2 * np.pi) / 2)
 
-    def draw(self, signals: np.ndarray, variance: float, rng: np.random.Generator) -> np.ndarray:
-        return rng.normal(signals, np.sqrt(variance))
+    def guess(self, values: Any, sizes: Any = 1.0) -> Any:
+        return values
+
+    def mean(self, signals: np.ndarray) -> np.ndarray:
+        return signals
+
+    def mean_slope(self, mean: np.ndarray) -> np.ndarray:
+        return np.ones_like(mean)
+
+    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(signals, np.sqrt(shape))
 
 
-class Bernoulli(Family):
+def _logistic_terms(successes: Array, trials: Array, signals: Array) -> tuple[Array, Array, Array]:
+    # From the rarer value's chance, which keeps its precision far out in either tail.
+    is_high = signals > 0
+    odds = jnp.exp(jnp.where(is_high, -signals, signals))
+    rare = odds / (1 + odds)
+    slope = jnp.where(is_high, successes - trials + trials * rare, successes - trials * rare)
+    return slope, trials * rare * (1 - rare), jnp.where(is_high, 2 * rare - 1, 1 - 2 * rare)
+
+
+def _is_count(values: np.ndarray) -> np.ndarray:
+    return (values >= 0) & (values == np.round(values))
+
+
+class Binomial(Family):
     """With the logit link."""
 
-    allowed = "0 or 1"
+    name, allowed, is_log_concave = "binomial", "a whole number from 0 to the number of trials", True
+    size: ClassVar[str | None] = "trials"
 
-    def accepts(self, values: np.ndarray) -> np.ndarray:
-        return (values == 0) | (values == 1)
+    def accepts(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return _is_count(values) & (values <= sizes)
 
-    def log_density(self, values: Array, signals: Array) -> Array:
-        return values * signals - jnp.logaddexp(0.0, signals)
+    def constant(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return special.gammaln(sizes + 1) - special.gammaln(values + 1) - special.gammaln(sizes - values + 1)
 
-    def derivatives(self, values: Array, signals: Array) -> tuple[Array, Array, Array]:
-        # From the rarer value's chance, which keeps its precision far out in either tail.
-        is_high = signals > 0
-        odds = jnp.exp(jnp.where(is_high, -signals, signals))
-        rare = odds / (1 + odds)
-        slope = jnp.where(is_high, values - 1 + rare, values - rare)
-        return slope, rare * (1 - rare), jnp.where(is_high, 2 * rare - 1, 1 - 2 * rare)
+    def log_density(self, cells: Cells, signals: Array) -> Array:
+        return cells.values * signals - cells.sizes * jnp.logaddexp(0.0, signals)
 
-    def guess(self, values: Any) -> Any:
-        return 2 * values - 1
+    def derivatives(self, cells: Cells, signals: Array) -> tuple[Array, Array, Array]:
+        return _logistic_terms(cells.values, cells.sizes, signals)
 
-    def moments(self, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chance = special.expit(signals)
-        return chance, chance * (1 - chance)
+    def guess(self, values: Any, sizes: Any = 1.0) -> Any:
+        return values.__array_namespace__().log((values + 0.5) / (sizes - values + 0.5))
 
-    def draw(self, signals: np.ndarray, variance: float, rng: np.random.Generator) -> np.ndarray:
-        return rng.binomial(1, special.expit(signals))
+    def mean(self, signals: np.ndarray) -> np.ndarray:
+        return special.expit(signals)
+
+    def mean_slope(self, mean: np.ndarray) -> np.ndarray:
+        return mean * (1 - mean)
+
+    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
+        return rng.binomial(sizes.astype(int), special.expit(signals))
+
+    def simplified(self, values: np.ndarray, sizes: np.ndarray) -> tuple[Family, np.ndarray]:
+        return Bernoulli(), values / np.where(sizes > 0, sizes, np.nan)
+
+
+class Bernoulli(Binomial):
+    name, allowed, size = "bernoulli", "0 or 1", None
 
 
 class Poisson(Family):
-    """With the log link."""
+    """With the log link, and the mean `exposure * exp(signal)`."""
 
-    allowed = "a count: 0, 1, 2, ..."
+    name, allowed, size, is_log_concave = "poisson", "a count: 0, 1, 2, ...", "exposure", True
 
-    def accepts(self, values: np.ndarray) -> np.ndarray:
-        return (values >= 0) & (values == np.round(values))
+    def accepts(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return _is_count(values)
 
-    def constant(self, values: np.ndarray) -> np.ndarray:
-        return -special.gammaln(values + 1)
+    def constant(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return special.xlogy(values, sizes) - special.gammaln(values + 1)
 
-    def log_density(self, values: Array, signals: Array) -> Array:
-        return values * signals - jnp.exp(signals)
+    def log_density(self, cells: Cells, signals: Array) -> Array:
+        return cells.values * signals - cells.sizes * jnp.exp(signals)
 
-    def derivatives(self, values: Array, signals: Array) -> tuple[Array, Array, Array]:
-        mean = jnp.exp(signals)
-        return values - mean, mean, jnp.ones_like(mean)
+    def derivatives(self, cells: Cells, signals: Array) -> tuple[Array, Array, Array]:
+        mean = cells.sizes * jnp.exp(signals)
+        return cells.values - mean, mean, jnp.ones_like(mean)
 
-    def guess(self, values: Any) -> Any:
-        return values.__array_namespace__().log(values + 0.5)
+    def guess(self, values: Any, sizes: Any = 1.0) -> Any:
+        return values.__array_namespace__().log((values + 0.5) / sizes)
 
-    def moments(self, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.exp(signals), np.exp(signals)
+    def mean(self, signals: np.ndarray) -> np.ndarray:
+        return np.exp(signals)
 
-    def draw(self, signals: np.ndarray, variance: float, rng: np.random.Generator) -> np.ndarray:
-        return rng.poisson(np.exp(signals))
+    def mean_slope(self, mean: np.ndarray) -> np.ndarray:
+        return mean
+
+    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
+        return rng.poisson(sizes * np.exp(signals))
+
+    def simplified(self, values: np.ndarray, sizes: np.ndarray) -> tuple[Family, np.ndarray]:
+        return (Poisson(), values) if (sizes == 1).all() else (Gaussian(), self.guess(values, sizes))
 
 
-FAMILIES: dict[str, Family] = {family.name: family for family in (Bernoulli(), Poisson(), Gaussian())}
+class NegativeBinomial(Poisson):
+    """With the variance `mean + dispersion * mean**2`."""
+
+    name, shape = "negative_binomial", "dispersion"
+
+    def normaliser(self, cells: Cells) -> Array:
+        counts, size = cells.values, 1 / cells.shapes
+        # For a tiny dispersion the exact form cancels, and its series is as good.
+        series = cells.shapes * counts * (counts - 1) / 2 * (1 - cells.shapes * (2 * counts - 1) / 6)
+        exact = gammaln(counts + size) - gammaln(size) - counts * jnp.log(size)
+        return jnp.where(cells.shapes * counts < 1e-4, series, exact)
+
+    def log_density(self, cells: Cells, signals: Array) -> Array:
+        spread = jnp.logaddexp(0.0, signals + jnp.log(cells.sizes * cells.shapes))
+        return cells.values * signals - (cells.values + 1 / cells.shapes) * spread
+
+    def derivatives(self, cells: Cells, signals: Array) -> tuple[Array, Array, Array]:
+        return _logistic_terms(
+            cells.values, cells.values + 1 / cells.shapes, signals + jnp.log(cells.sizes * cells.shapes)
+        )
+
+    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
+        return super().draw(signals, sizes * rng.gamma(1 / shape, shape, len(signals)), shape, rng)
+
+
+class Gamma(Family):
+    """With the mean `exp(signal)` and the variance `dispersion * mean**2`."""
+
+    name, allowed, shape, is_log_concave = "gamma", "positive", "dispersion", True
+
+    def accepts(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return values > 0
+
+    def normaliser(self, cells: Cells) -> Array:
+        order = 1 / cells.shapes
+        return order * jnp.log(order) - gammaln(order) - jnp.log(cells.values)
+
+    def log_density(self, cells: Cells, signals: Array) -> Array:
+        excess = jnp.log(cells.values) - signals
+        return (excess - jnp.exp(excess)) / cells.shapes
+
+    def guess(self, values: Any, sizes: Any = 1.0) -> Any:
+        return values.__array_namespace__().log(values)
+
+    def mean(self, signals: np.ndarray) -> np.ndarray:
+        return np.exp(signals)
+
+    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
+        return rng.gamma(1 / shape, shape * np.exp(signals))
+
+
+class Ordinal(Family):
+    """Cumulative logits: the level is the interval into which the signal, plus logistic noise, falls.
+
+    A value is its level's number, from 0, and its size is that of the highest level. The lowest level
+    ends at 0. `build_system` measures the signal from the level's lower end, and makes its width the shape.
+    """
+
+    name, allowed = "ordinal", "a level's number"
+
+    def accepts(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return _is_count(values) & (values <= sizes)
+
+    def normaliser(self, cells: Cells) -> Array:
+        is_inner = (cells.values > 0) & (cells.values < cells.sizes)
+        return jnp.where(is_inner, jnp.log(-jnp.expm1(-jnp.where(is_inner, cells.shapes, 1.0))), 0.0)
+
+    def log_density(self, cells: Cells, signals: Array) -> Array:
+        above, below = jnp.logaddexp(0.0, -signals), jnp.logaddexp(0.0, signals - cells.shapes)
+        return -jnp.where(cells.values > 0, above, 0.0) - jnp.where(cells.values < cells.sizes, below, 0.0)
+
+    def derivatives(self, cells: Cells, signals: Array) -> tuple[Array, Array, Array]:
+        has_floor, has_ceiling = (cells.values > 0) * 1.0, (cells.values < cells.sizes) * 1.0
+        lower, upper = (
+            _logistic_terms(has_floor, has_floor, signals),
+            _logistic_terms(0 * signals, has_ceiling, signals - cells.shapes),
+        )
+        curvature = lower[1] + upper[1]
+        return (
+            lower[0] + upper[0],
+            curvature,
+            (lower[1] * lower[2] + upper[1] * upper[2]) / jnp.maximum(curvature, 1e-150),
+        )
+
+    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
+        """`shape` has the inner levels' widths."""
+        return np.r_[0, np.cumsum(shape)].searchsorted(rng.logistic(signals))
+
+    def simplified(self, values: np.ndarray, sizes: np.ndarray) -> tuple[Family, np.ndarray]:
+        ends = self.rough_ends(values, int(sizes.max()))
+        middles = np.r_[-1.5, (ends[1:] + ends[:-1]) / 2, ends[-1] + 1.5, np.nan]
+        return Gaussian(), middles[np.nan_to_num(values, nan=-1).astype(int)]
+
+    def rough_ends(self, values: np.ndarray, highest: int) -> np.ndarray:
+        """Where each level but the highest ends. The states widen the levels beyond their share of the values."""
+        counts = np.bincount(values[~np.isnan(values)].astype(int), minlength=highest + 1) + 0.5
+        ends = 1.3 * special.logit(counts.cumsum()[:-1] / counts.sum())
+        return ends - ends[0]
+
+
+FAMILIES: dict[str, Family] = {
+    family.name: family
+    for family in (Bernoulli(), Binomial(), Ordinal(), Poisson(), NegativeBinomial(), Gamma(), Gaussian())
+}

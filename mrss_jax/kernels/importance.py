@@ -18,6 +18,7 @@ from jax import Array, lax
 from latent_core.compute import add_up
 from latent_core.errors import InputError
 from mrss_jax.kernels.algebra import apply, flip, outer, product
+from mrss_jax.kernels.families import Cells
 from mrss_jax.kernels.kalman import Filtered
 from mrss_jax.kernels.laplace import Approximation, differentiable_mode
 from mrss_jax.kernels.outcomes import Outcomes
@@ -53,7 +54,7 @@ def sampled_likelihood(
         raise InputError(f"draws come in antithetic pairs, so they must be an even number of at least 4, not {draws}")
     signals = differentiable_mode(system, outcomes, start)
     approximation = Approximation.at(system, outcomes, signals)
-    laplace, (readings, log_density, _) = approximation.log_likelihood(outcomes), approximation.local
+    laplace, readings = approximation.log_likelihood(outcomes), approximation.local.readings
     if outcomes.all_gaussian:
         return SampledLikelihood(laplace, jnp.zeros_like(laplace), jnp.full_like(laplace, draws), signals)
 
@@ -61,19 +62,20 @@ def sampled_likelihood(
         terms: list[list[Array]] = [[total] for total in log_weights]
         for family, own in outcomes.groups():
             if not family.is_gaussian:
-                loadings, seen, values, mode, peak, slope, curvature = (part[:, own] for part in row)
-                move = apply(loadings, departure)
+                loadings, seen, mode, slope, curvature, *given = (part[:, own] for part in row)
+                move, cells = apply(loadings, departure), Cells(*given)
+                peak = family.log_density(cells, mode)
                 for sign, mirrored in zip((1, -1), terms, strict=True):
                     quadratic = peak + (sign * slope - curvature * move / 2) * move
-                    excess = family.log_density(values, mode + jnp.where(seen, sign * move, 0.0)) - quadratic
+                    excess = family.log_density(cells, mode + jnp.where(seen, sign * move, 0.0)) - quadratic
                     mirrored += list(jnp.where(seen, excess, 0.0).swapaxes(0, 1))
         return tuple(map(add_up, terms)), None
 
     seen = outcomes.approximated()
-    values, mode = jnp.where(seen, outcomes.values, 0.0), jnp.where(seen, signals, 0.0)
+    mode = jnp.where(seen, signals, 0.0)
     rows = [
         _draws_last(part)
-        for part in (system.loadings, seen, values, mode, log_density, readings.slope, readings.weight)
+        for part in (system.loadings, seen, mode, readings.slope, readings.weight, *outcomes.cells(system))
     ]
     zeros = jnp.zeros((len(laplace), draws // 2))
     log_weights = jnp.stack(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from latent_core.compute import require_float64
@@ -69,15 +70,16 @@ def find_mode(system: System, outcomes: Outcomes, start: Array | None = None, to
     """
     require_float64()
     system, outcomes, start = lax.stop_gradient((system, outcomes, start))
-    guess, approximated = outcomes.guess(), outcomes.approximated()
+    guess, approximated = outcomes.guess(system), outcomes.approximated()
     if outcomes.all_gaussian:
         return guess
+    is_log_concave = np.array([family.is_log_concave for family in outcomes.families])[:, None]
 
     def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         signals, _, count = carry
         local, _, means = Approximation.at(system, outcomes, signals)
         move = jnp.where(approximated, means.signals - local.readings.centre, 0.0)
-        rise = (move * local.growth).max((0, 1))
+        rise = jnp.where(is_log_concave, move * local.growth, abs(move)).max((0, 1))
         return (signals + move * jnp.where(rise > 1, jnp.log1p(rise) / rise, 1.0), abs(move).max((0, 1)), count + 1)
 
     def unfinished(carry: tuple[Array, Array, Array]) -> Array:
@@ -145,6 +147,16 @@ def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> 
     pulls, residuals = means.pulls + shift.pulls, means.residuals + shift.residuals
     is_gaussian = ~jnp.isnan(outcomes.values) & ~outcomes.approximated()
 
+    by_shape: Array | float = 0.0
+    if outcomes.has_shapes:  # A shape changes the density itself, the mode through its slope, and the curvature.
+        change = jax.jvp(
+            lambda shapes: outcomes.expand(system._replace(variances=shapes), signals),
+            (system.variances,),
+            (jnp.ones_like(system.variances),),
+        )[1]
+        left = means.signals - readings.centre + shift.signals
+        by_shape = change.log_density + left * change.readings.slope - spread.signals * change.readings.weight / 2
+
     score = System(
         transition=outer(pulls, _before(means.states))
         + outer(means.pulls, _before(shift.states))
@@ -153,7 +165,9 @@ def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> 
         noise=(outer(pulls, means.pulls) + outer(means.pulls, shift.pulls) - spread.pulls) / 2,
         loadings=outer(residuals, means.states) + outer(means.residuals, shift.states) - spread.leverage,
         offsets=residuals,
-        variances=jnp.where(is_gaussian, ((residuals + shift.residuals) * means.residuals - spread.residuals) / 2, 0.0),
+        variances=jnp.where(
+            is_gaussian, ((residuals + shift.residuals) * means.residuals - spread.residuals) / 2, by_shape
+        ),
     )
     # The last term is the first-order effect of the distance that is left to the mode.
     loglik = approximation.log_likelihood(outcomes) + (push * (means.signals - readings.centre)).sum((0, 1))

@@ -27,7 +27,7 @@ class System(NamedTuple):
     noise: Array  # [row, state, state, subject]
     loadings: Array  # [row, outcome, state, subject]
     offsets: Array  # [row, outcome, subject]
-    variances: Array  # [row, outcome, subject]; read for Gaussian outcomes only
+    variances: Array  # [row, outcome, subject]: or another family's dispersion, or an ordinal level's width
 
 
 class Parameters(NamedTuple):
@@ -35,12 +35,13 @@ class Parameters(NamedTuple):
 
     loadings: Array  # [outcome, state, gate]
     coefficients: Array  # [outcome, covariate]
-    variances: Array  # [outcome]
+    variances: Array  # [outcome]: or dispersions
     transition: Array  # [to, from]
     drift: Array  # [state]
     noise: Array  # [state, state]
     initial_mean: Array  # [state]
     initial_variance: Array  # [state, state]
+    widths: Array | None = None  # [outcome, level]: of ordinal outcomes' levels; 0 for the lowest and the highest
 
 
 @jax.tree_util.register_dataclass
@@ -50,12 +51,15 @@ class Design:
     gates: Array  # [row, gate, subject]
     covariates: Array  # [row, covariate, subject]
     step_bits: int = field(metadata={"static": True})  # binary digits in the largest step
+    levels: Array | None = None  # [row, outcome, subject]: the values of ordinal outcomes, and -1 for all others
 
     @classmethod
-    def of(cls, steps: Any, gates: Any, covariates: Any, longest_step: int | None = None) -> "Design":
+    def of(
+        cls, steps: Any, gates: Any, covariates: Any, longest_step: int | None = None, levels: Any = None
+    ) -> "Design":
         """Give `longest_step` if `steps` is traced, or so that several designs share compiled code."""
         longest = int(np.max(np.asarray(steps))) if longest_step is None else longest_step
-        return cls(steps, gates, covariates, max(longest, 1).bit_length())
+        return cls(steps, gates, covariates, max(longest, 1).bit_length(), levels)
 
 
 class _Move(NamedTuple):
@@ -95,11 +99,17 @@ def build_system(parameters: Parameters, design: Design) -> System:
 
     too_long = (steps >> design.step_bits > 0) & (jnp.arange(rows)[:, None] > 0)
     gates = range(design.gates.shape[1])
+    offsets = (parameters.coefficients * design.covariates[:, None]).sum(2)
+    variances = jnp.broadcast_to(parameters.variances, (rows, len(parameters.variances), subjects))
+    if design.levels is not None and parameters.widths is not None:
+        widths = list(enumerate(parameters.widths.swapaxes(0, 1)))
+        offsets -= add_up(jnp.where(design.levels > level, width, 0.0) for level, width in widths)
+        variances += add_up(jnp.where(design.levels == level, width, 0.0) for level, width in widths)
     return System(
         transition=moves.transition,
         drift=jnp.where(too_long[:, None], jnp.nan, moves.drift),
         noise=moves.noise,
         loadings=add_up(parameters.loadings[:, :, gate] * design.gates[:, gate, None, None] for gate in gates),
-        offsets=(parameters.coefficients * design.covariates[:, None]).sum(2),
-        variances=jnp.broadcast_to(parameters.variances, (rows, len(parameters.variances), subjects)),
+        offsets=offsets,
+        variances=variances,
     )

@@ -99,7 +99,7 @@ def test_filter_smoother_and_gaps_match_statsmodels():
     truth = peer.smooth()
 
     posterior = posterior_of(system, outcomes)
-    filtered = kalman_filter(system, outcomes.expand(system, outcomes.guess()).readings)
+    filtered = kalman_filter(system, outcomes.expand(system, outcomes.guess(system)).readings)
     assert_allclose(posterior.log_likelihood[0], truth.llf, rtol=1e-11)
     for ours, theirs in [
         (filtered.mean, truth.filtered_state),
