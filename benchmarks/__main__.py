@@ -17,9 +17,8 @@ sys.stdout.reconfigure(line_buffering=True)
 with tempfile.TemporaryDirectory() as folder:
     scratch = Path(folder)
     logs = options.logs.resolve() if options.logs else hsmm.simulated_cohort(scratch / "logs.csv.gz", options.users)
-    if options.only in (None, "hsmm"):
-        hsmm.compare(scratch, logs)
+    smoothing = hsmm.compare(scratch, logs) if options.only in (None, "hsmm") else None
     if options.only in (None, "mrss"):
         mrss.compare(scratch)
-    if options.only in (None, "waiting"):
-        waiting.measure(scratch, logs)
+    if options.only != "mrss":
+        waiting.measure(scratch, logs, smoothing)

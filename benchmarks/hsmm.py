@@ -54,7 +54,8 @@ def export(path: str, folder: str) -> dict[str, int]:
     return {"users": len(logs.lengths), "days": len(decoder.values)}
 
 
-def compare(scratch: Path, logs: Path) -> None:
+def compare(scratch: Path, logs: Path) -> float | None:
+    """Returns the time of mhsmm's smoothing."""
     size, installed = run_ours("benchmarks.hsmm:export", logs, scratch), has_peer("mhsmm")
     peer = {
         job: run_on_one_core("Rscript", PEERS / "mhsmm.R", scratch, job)
@@ -89,3 +90,4 @@ def compare(scratch: Path, logs: Path) -> None:
         rows = [("ours: pooled", pooled, None), ("ours: 1,000 personal models (target 0.33x)", personal, pooled["run"])]
         print_rows(f"One EM iteration, 1,000 users of {days:,} days", rows)
         print()
+    return smoothing

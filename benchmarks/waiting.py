@@ -11,7 +11,8 @@ from mrss_jax import write_table
 from mrss_jax.examples import paper_data
 
 
-def measure(scratch: Path, logs: Path) -> None:
+def measure(scratch: Path, logs: Path, smoothing: float | None) -> None:
+    """`smoothing` is the time of mhsmm's pass over the same logs, if it was measured."""
     data, model = scratch / "paper.csv", ROOT / "experiments" / "mrss" / "model.toml"
     write_table(paper_data(), data)
     fit = ["mrss-jax", "fit", data, "--model", model, "--out", scratch / "fit"]
@@ -19,8 +20,11 @@ def measure(scratch: Path, logs: Path) -> None:
         "mrss-jax --help": ["mrss-jax", "--help"],
         "mrss-jax fit --likelihood laplace, 40 x 30": [*fit, "--likelihood", "laplace"],
         "mrss-jax fit, 40 x 30": fit,
-        "hsmm-jax score": ["hsmm-jax", "score", logs, "--out", scratch / "scores.csv"],
-        "hsmm-jax label": ["hsmm-jax", "label", logs, "--out", scratch / "labels.csv"],
+        **{
+            f"hsmm-jax {words}": ["hsmm-jax", *words.split(), logs, "--out", scratch / "out.csv"]
+            for words in ("score", "label", "label --method hierarchical", "label --method plain", "events", "forecast")
+        },
+        "hsmm-jax fit": ["hsmm-jax", "fit", logs, "--out", scratch / "out.json"],
     }
     print(f"{'Whole commands, seconds':46}{'first use':>10}{'again':>10}")
     for index, (label, (program, *arguments)) in enumerate(commands.items()):
@@ -32,3 +36,7 @@ def measure(scratch: Path, logs: Path) -> None:
             )
             seconds.append(time.perf_counter() - began)
         print(f"  {label:44}{seconds[0]:10.2f}{seconds[1]:10.2f}")
+        if label == "hsmm-jax label" and smoothing:
+            print(
+                f"  {'  over mhsmm smoothing (targets 2 and 0.7)':44}{seconds[0] / smoothing:10.2f}{seconds[1] / smoothing:10.2f}"
+            )

@@ -76,7 +76,7 @@ class Lanes(NamedTuple):
         return _filter(self.chain, self.table, self.batch.lengths)
 
     def passage(self, ends: np.ndarray, ahead: np.ndarray | int) -> Filtered:
-        return _passage(self.chain, self.table, self.batch.lengths, ahead, ends[:, self.states])
+        return _passage(self.chain, self.table, self.batch.lengths, ahead, ends)
 
     def viterbi(self, lengths: np.ndarray | None = None) -> kernels.BestPath:
         return _viterbi(self.chain, self.table, self.batch.lengths if lengths is None else lengths)

@@ -37,5 +37,5 @@ def imputed_columns(model: Specification, decoder: Decoder, probabilities: np.nd
         for column, filled, sure, gap in zip(term.columns, values, certainty, unseen, strict=True):
             found[column] = emission.decode(filled)
             found[f"{column}_{'probability' if isinstance(emission, Categorical) else 'sd'}"] = sure
-            found[f"{column}_imputed"] = gap
+            found[f"{column}_imputed"] = gap & ~np.isnan(filled)
     return pd.DataFrame(found)

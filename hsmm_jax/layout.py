@@ -13,6 +13,7 @@ import numpy as np
 from hsmm_jax.components.dynamics import Dynamics
 from hsmm_jax.components.observation import Observation
 from hsmm_jax.components.parameters import Parameter, Path, Scale, Values
+from latent_core.documents import as_names
 from latent_core.errors import InputError, choices
 
 
@@ -73,7 +74,7 @@ class Layout:
     def select(self, patterns: str | Iterable[str], known: Iterable[str] | None = None) -> np.ndarray:
         """Which names match or begin with any pattern, where `*` is any text. Each must match a `known` name."""
         chosen, known = np.zeros(len(self.names), bool), list(self.names if known is None else known)
-        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        for pattern in as_names(patterns):
             matches = re.compile(re.sub(r"(\\\*)+", ".*", re.escape(str(pattern))) + r"(\..*)?", re.DOTALL).fullmatch
             if not any(map(matches, known)):
                 raise InputError(f"no parameter's name is, or begins with, '{pattern}'; {choices(pattern, known)}")

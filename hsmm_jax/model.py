@@ -21,7 +21,7 @@ from hsmm_jax.logs import LONGEST_LOG, Logs, Reading, no_logs, read_logs, read_p
 from hsmm_jax.simulate import simulate_logs
 from hsmm_jax.specification import MOST_STATES, Specification
 from hsmm_jax.tables import ExpectedCounts, PathKind
-from latent_core.documents import as_count, as_seed
+from latent_core.documents import as_count, as_names, as_plain, as_seed
 from latent_core.errors import InputError, require_one_of
 from latent_core.panel import Table, as_frame
 
@@ -100,7 +100,7 @@ class HSMM(Specification):
         require_binnable(self.emissions)
         model = replace(self, joint=None, personal={})
         seen = model.read(logs, **reading)
-        columns = {name: seen.columns[name] for name in seen.variables}
+        columns = {name: seen.columns[name][~seen.excluded] for name in seen.variables}
         model = replace(model, missingness=self.missingness or overall_missingness(columns))
         if len(columns) < len(self.emissions):
             raise InputError(f"a joint table needs a column for every variable: {', '.join(self.emissions)}")
@@ -146,7 +146,7 @@ class HSMM(Specification):
 
     def forecast(self, logs: Table | None, days: int = 30, **reading: Unpack[Reading]) -> pd.DataFrame:
         """Each state's probability on the `days` after a subject's last row or, without logs, on the first days."""
-        decoder = self._decoder(logs, reading)
+        decoder = self._decoder(logs, reading, looks_ahead=True)
         return tables.forecast(decoder, _horizon(days, decoder))
 
     def time_to(
@@ -156,13 +156,13 @@ class HSMM(Specification):
 
         `cumulative` is its running total. A path that first enters one of `avoiding` counts as `diverted` instead.
         """
-        chosen = [[names] if isinstance(names, str) else list(names) for names in (state, avoiding)]
+        chosen = [as_names(state), as_names(avoiding)]
         for name in (*chosen[0], *chosen[1]):
             require_one_of("state", name, self.states)
         ends = np.array([np.isin(self.states, names) for names in chosen])
         if ends.all(0).any() or not ends[0].any():
             raise InputError("name at least one state to reach, and do not also avoid it")
-        decoder = self._decoder(logs, reading)
+        decoder = self._decoder(logs, reading, looks_ahead=True)
         return tables.first_passage(decoder, ends, _horizon(days, decoder))
 
     def impute(self, logs: Table, **reading: Unpack[Reading]) -> pd.DataFrame:
@@ -212,8 +212,8 @@ class HSMM(Specification):
         """The checked and prepared values, as the model sees them."""
         return read_logs(self, logs, **reading)
 
-    def _decoder(self, logs: Table | None, reading: Reading) -> Decoder:
-        return Decoder(self, no_logs(self) if logs is None else self.read(logs, **reading))
+    def _decoder(self, logs: Table | None, reading: Reading, *, looks_ahead: bool = False) -> Decoder:
+        return Decoder(self, no_logs(self) if logs is None and looks_ahead else self.read(logs, **reading))
 
 
 def discover(
@@ -223,13 +223,14 @@ def discover(
 
     `variables` lists the columns to use, by default all, or maps each to its family's name.
     """
-    if isinstance(states, list | tuple):
+    if isinstance(states := as_plain(states), list | tuple):
         as_count(len(set(names := list(states))), "the number of distinct states", max(len(states), 2), MOST_STATES)
     else:
         names = [f"s{index + 1}" for index in range(as_count(states, "states", 2, MOST_STATES))]
     frame, where = as_frame(logs), {"subject": options.get("subject", "user"), "time": options.get("time")}
     model = HSMM(**alike_states(read_panel(frame, **where), names, variables))
-    columns = model.read(frame, **where).columns
+    seen = model.read(frame, **where, exclude=options.get("exclude"))
+    columns = {name: seen.columns[name][~seen.excluded] for name in seen.variables}
     if np.isnan(list(columns.values())).any():
         model = replace(model, missingness=overall_missingness(columns))
     # The model itself is the first start. Its states are alike, and only labels can tell them apart.

@@ -23,7 +23,7 @@ def sojourn_table(labels: Table, *, subject: str = "user", time: str | None = No
         panel.codes[order],
         panel.steps[order],
         draws[order],
-        panel.column("state").iloc[order],
+        panel.column("state" if panel.has("state") or not panel.has("true_state") else "true_state").iloc[order],
     )
     broken = np.r_[True, (np.diff(codes) != 0) | (np.diff(draws) != 0) | (np.diff(steps) != 1), True]
     edges = np.flatnonzero(broken | np.r_[True, np.diff(pd.factorize(states)[0]) != 0, True])

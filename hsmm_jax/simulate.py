@@ -29,6 +29,8 @@ def simulate_logs(model: Specification, lengths: np.ndarray, covariates: Table |
     users = np.repeat(np.arange(len(lengths)), lengths)
     keys = {"user": users + 1, "day": np.arange(len(users)) - (np.cumsum(lengths) - lengths)[users] + 1}
     laws = {column: law for name, law in model.emissions.items() for column in law.names(name)}
+    if clash := {*keys, "true_state"} & {*laws, *given}:
+        raise InputError(f"simulated logs need the column name '{min(clash)}' for themselves; rename that variable")
     logged = {column: law.decode(own) for (column, law), own in zip(laws.items(), values, strict=True)}
     return pd.DataFrame(keys | given | logged | {"true_state": pd.Categorical.from_codes(states, model.states)})
 

@@ -21,7 +21,7 @@ from hsmm_jax.kernels import Chain
 from hsmm_jax.kernels.routes import sparse_pairs
 from hsmm_jax.layout import Layout
 from latent_core.cells import as_text
-from latent_core.documents import as_mapping, as_number
+from latent_core.documents import as_mapping, as_number, as_plain
 from latent_core.errors import InputError, naming, require_one_of
 
 if TYPE_CHECKING:
@@ -53,6 +53,8 @@ class Specification:
     preparation: "Preparation | None" = None
 
     def __post_init__(self) -> None:
+        for name in "initial", "transitions":
+            object.__setattr__(self, name, as_plain(getattr(self, name)))
         layout = self.layout()
         with naming("personal"):
             if as_mapping(self.personal, "it"):

@@ -205,7 +205,9 @@ def first_passage(decoder: Batches, ends: np.ndarray, days: int) -> pd.DataFrame
     loglik, every = np.zeros(len(decoder.logs.lengths)), np.empty((days, 2, len(decoder.logs.lengths)))
 
     def job(lanes: Lanes) -> None:
-        result = lanes.passage(ends, days)
+        result = lanes.passage(
+            np.pad(ends, ((0, 0), (0, len(lanes.states) - ends.shape[1]))), days
+        )  # A first sojourn's row is no target.
         lanes.batch.scatter([_total(own) for own in np.transpose(result.log_predictive)], loglik)
         lanes.batch.scatter(_future(lanes, np.asarray(result.probabilities)[:, [REACHED, DIVERTED]], days), every)
 

@@ -4,8 +4,10 @@ import inspect
 import json
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
+
+import pandas as pd
 
 from latent_core.errors import InputError, require_one_of
 from latent_core.files import FilePath, read_text, write_text
@@ -47,6 +49,13 @@ def as_mapping(value: object, what: str) -> dict[str, Any]:
     return dict(value)
 
 
+def as_names(value: Any) -> list[Any]:
+    """From none, one or several."""
+    return (
+        [] if value is None else list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    )
+
+
 def as_number(value: object, what: str) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise InputError(f"{what} must be a finite number, but is {value!r}")
@@ -68,3 +77,20 @@ def as_count(value: object, what: str, least: int, most: int) -> int:
 
 def as_seed(value: object) -> int:
     return as_count(value, "seed", 0, 2**32 - 1)
+
+
+def as_plain(value: Any) -> Any:
+    """Arrays as lists, and pandas objects as mappings by their rows' names, so that they compare and save."""
+    if isinstance(value, pd.DataFrame):
+        return {name: as_plain(row) for name, row in value.iterrows()}
+    if isinstance(value, Mapping) or (isinstance(value, pd.Series) and value.index.dtype.kind not in "iu"):
+        return {name: as_plain(own) for name, own in value.items()}
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+
+
+class Plain:
+    """For a frozen dataclass whose arguments may be NumPy's, JAX's or pandas'."""
+
+    def __post_init__(self) -> None:
+        for name, value in list(vars(self).items()):
+            object.__setattr__(self, name, as_plain(value))

@@ -1,5 +1,6 @@
 """A table of many subjects over time, in order, with messages that say where a bad value is."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -16,14 +17,16 @@ Table: TypeAlias = pd.DataFrame | FilePath
 
 
 def as_frame(table: Table) -> pd.DataFrame:
+    if not isinstance(table, pd.DataFrame | str | os.PathLike):
+        raise InputError(f"a table must be a pandas DataFrame or a file's name, not {type(table).__name__}")
     return index_as_columns(table) if isinstance(table, pd.DataFrame) else read_table(table)
 
 
 def find_column(table: pd.DataFrame, name: str) -> pd.Series | None:
-    """The column of that name or, failing that, of that name in other case or with stray spaces."""
+    """The column of that name or, failing that, of that name in other case or with other spaces or underscores."""
     headers = [str(header).strip() for header in table.columns]
     found = [index for index, header in enumerate(headers) if header == name]
-    found = found or [index for index, header in enumerate(headers) if header.casefold() == name.casefold()]
+    found = found or [index for index, header in enumerate(headers) if cells.level_key(header) == cells.level_key(name)]
     if len(found) > 1:
         raise InputError(f"the table has {len(found)} columns named '{name}'")
     return table.iloc[:, found[0]] if found else None
@@ -121,14 +124,17 @@ class Panel:
             return pd.Series(np.round(steps).astype("datetime64[D]").astype("datetime64[s]"))
         return pd.Series(steps).astype("Int64") if whole else pd.Series(steps)
 
-    def up_to(self, time: object) -> pd.DataFrame:
-        """The rows up to a time, with a blank one then for each subject who has any."""
+    def up_to(self, time: object, within: int) -> pd.DataFrame:
+        """The rows up to a time, and a blank one then, of the subjects who have one `within` so many steps of it."""
         try:
             (step,), is_date = cells.parse_times(pd.Series([time]), ignore_clock=True)
         except BadCellError as bad:
             raise InputError(bad.problem) from None
-        if is_date != self.has_dates or not (kept := self.steps <= step).any():
-            raise InputError(f"'{time}' must be a {self.time} on or after some {self.subject}'s first row")
+        kept = (self.steps <= step) & np.isin(
+            self.codes, self.codes[(self.steps <= step) & (self.steps >= step - within)]
+        )
+        if is_date != self.has_dates or not kept.any():
+            raise InputError(f"'{time}' must be a {self.time} at most {within} steps after some {self.subject}'s row")
         subjects, keys = np.unique(self.codes[kept]), {self.subject.casefold(), self.time.casefold()}
         values = self._table.iloc[self._order[kept], [header.casefold() not in keys for header in self.headers]]
         rows = self.keys(np.r_[self.codes[kept], subjects], np.r_[self.steps[kept], np.full(len(subjects), step)])

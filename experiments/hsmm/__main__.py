@@ -21,6 +21,6 @@ for name, study, draw in ("labelling", labelling, figures.labelling), ("predicti
         results: dict[str, pd.DataFrame] = study.run(options.users)
         for title, table in results.items():
             write_table(table.round(3), options.out / f"{title}.csv")
-            if len(table) < 60:
+            if len(table) < 50 and "state" not in title:
                 print(f"\n{title}\n{table.round(3).to_string()}", flush=True)
         draw(results).savefig(options.out / f"{name}.png")

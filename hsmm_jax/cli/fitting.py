@@ -61,6 +61,9 @@ def fit(
     personal: Annotated[
         bool, typer.Option("--personal", help="Then fit each user, shrunk to the pooled model.")
     ] = False,
+    shrinkage: Annotated[
+        float, option("WEIGHT", "With --personal: the pooled model counts as so many observations.")
+    ] = 10.0,
     parameters: Annotated[
         Path | None, option("FILE", "Also write the estimates: with standard errors, or by user.")
     ] = None,
@@ -116,10 +119,11 @@ def fit(
             if result.drawn_states is not None:
                 reading.update(labels=result.drawn_states, trust=1.0)
             if joint_bins is not None:
+                pooled["free"] = [*(free or "*"), "joint"]
                 joint = fits[-1].model.with_joint_table(logs, bins=joint_bins, **reading)
                 fits.append(partly(lambda: joint.fit(logs, **pooled, **reading))[0])
             if personal:
-                fits.append(partly(lambda: fits[-1].model.personalise(logs, **shared, **reading))[0])
+                fits.append(partly(lambda: fits[-1].model.personalise(logs, prior=shrinkage, **shared, **reading))[0])
             fits[-1] = replace(fits[-1], drawn_states=result.drawn_states)
             if failures is not None:
                 raise SubjectsFailedError(failures, fits[-1])

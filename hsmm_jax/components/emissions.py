@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import betaln, gammaln
+from jax.scipy.special import gammaln
 
 from hsmm_jax.components.by_state import ByState
 from hsmm_jax.components.observation import Density, Term, look_up
 from hsmm_jax.components.parameters import Parameter, Path, Scale, Values
 from latent_core.cells import as_text, level_key
-from latent_core.documents import as_count
+from latent_core.documents import Plain, as_count
 from latent_core.errors import InputError
 from latent_core.panel import Panel
 
@@ -21,7 +21,7 @@ Arrays = dict[str, Values]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Emission:
+class Emission(Plain):
     """Values travel as floats, with NaN for a missing one.
 
     `effects` maps a covariate's column to its slope in each state. Slopes act on the law's first
@@ -204,7 +204,7 @@ class Beta(Scalar):
     @staticmethod
     def log_prob(values: Array, mean: Array, precision: Array) -> Array:
         a, b = jnp.exp(mean) * precision
-        return (a - 1) * jnp.log(values) + (b - 1) * jnp.log1p(-values) - betaln(a, b)
+        return (a - 1) * jnp.log(values) + (b - 1) * jnp.log1p(-values) - (gammaln(a) + gammaln(b) - gammaln(a + b))
 
     @staticmethod
     def law(stats: Any, mean: np.ndarray, precision: np.ndarray) -> Any:

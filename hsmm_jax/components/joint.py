@@ -17,7 +17,7 @@ from hsmm_jax.components.emissions import Arrays, Categorical, Emission, Scalar
 from hsmm_jax.components.missingness import log_chance_of_pattern
 from hsmm_jax.components.observation import Term, look_up
 from hsmm_jax.components.parameters import Parameter, Scale, safe_log
-from latent_core.documents import as_count, as_mapping, as_number
+from latent_core.documents import as_count, as_mapping, as_number, as_plain
 from latent_core.errors import InputError, require_one_of
 
 CELL = " cell"
@@ -110,7 +110,7 @@ def seen_cells(
     for name in given:
         require_one_of("numeric variable in bins:", name, numeric)
     for name in numeric:
-        setting, values = given.get(name, 5), columns[name][~np.isnan(columns[name])]
+        setting, values = as_plain(given.get(name, 5)), columns[name][~np.isnan(columns[name])]
         if np.ndim(setting):
             edges[name] = _checked_edges(setting)
             continue

@@ -14,12 +14,12 @@ from hsmm_jax.components.by_state import ByState
 from hsmm_jax.components.observation import Term, look_up
 from hsmm_jax.components.parameters import Parameter, Scale, Values, libraries
 from latent_core.compute import add_up
-from latent_core.documents import as_mapping
+from latent_core.documents import Plain, as_mapping
 from latent_core.errors import require_one_of
 
 
 @dataclass(frozen=True)
-class Missingness:
+class Missingness(Plain):
     """Nothing is logged with probability `p`. Otherwise each variable is skipped with its probability in `q`.
 
     A variable that `q` does not name is never skipped. `effects` gives covariates' slopes on the

@@ -101,6 +101,9 @@ class Parameter:
             values = numbers_by_state(given, states, what)
         else:
             rows = each_state(given, states, what) if isinstance(given, Mapping) else [given] * len(states)
+            rows = [
+                [*map(row.get, labels)] if isinstance(row, Mapping) and {*row} == {*labels} else row for row in rows
+            ]
             complete = np.array([np.shape(np.array(row, object)) == (len(labels),) for row in rows])
             require_each(complete, states, what, f"have one entry for each of {', '.join(labels)}")
             values = np.transpose(

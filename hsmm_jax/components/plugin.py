@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hsmm_jax.components.by_state import each_state
 from hsmm_jax.components.emissions import Arrays, Emission
 from hsmm_jax.components.multivariate import checked_columns
 from hsmm_jax.components.parameters import Parameter, Path, Scale
@@ -22,7 +23,8 @@ from latent_core.panel import Panel
 class Distribution(Emission):
     """`distribution` is a NumPyro class, or its name. Each argument is a number or a list, for all states or by state.
 
-    Real, positive and probability arguments are fitted, and others stay as given. A law of vectors needs `columns`.
+    Real, positive and probability arguments are fitted, unless they set the support, and others stay as given.
+    A law of vectors needs `columns`.
     """
 
     distribution: Any
@@ -34,11 +36,14 @@ class Distribution(Emission):
         return (variable,) if self.columns is None else checked_columns(self.columns)
 
     def parameters(self, path: Path, states: Sequence[str]) -> Arrays:
-        form, found = self.density(), {}
-        for name, scale, is_list in form.arguments:
+        form, found = self.density(), dict[str, Any]()
+        for name, scale, rank in form.arguments:
             given = self.arguments[name]
-            first = next(iter(given.values()), ()) if isinstance(given, Mapping) else given
-            labels = [str(place + 1) for place in range(len(first))] if is_list else []
+            if rank > 1:  # A matrix stays as given.
+                rows = each_state(given, states, name) if isinstance(given, Mapping) else [given] * len(states)
+                found[name] = np.stack(rows, -1, dtype=float)
+                continue
+            labels = [str(place + 1) for place in range(len(_first(given)))] if rank else []
             parameter = Parameter.read((*path, "arguments", name), given, states, scale or Scale.REAL, labels)
             found[name] = parameter if scale else parameter.values
         try:
@@ -48,6 +53,12 @@ class Distribution(Emission):
                     for name, part in found.items()
                 }
                 law = form.law(given, validate_args=True)
+                for name, part in found.items():  # The likelihood has no slope at the edge of the support.
+                    moved = form.law(given | {name: given[name] * 0.99 - 0.001})
+                    if isinstance(part, Parameter) and str(jax.tree.leaves(moved.support)) != str(
+                        jax.tree.leaves(law.support)
+                    ):
+                        found[name] = replace(part, pinned=True)
                 spread = np.sqrt(_moment(law, "variance")).reshape(len(states), -1).mean(1)
         except (TypeError, ValueError) as error:
             raise InputError(f"NumPyro refuses these arguments: {error}") from None
@@ -73,8 +84,11 @@ class Distribution(Emission):
         arguments = []
         for name, given in as_mapping(self.arguments, "arguments").items():
             require_one_of("argument", name, named.arg_constraints)
-            first = next(iter(given.values()), 0) if isinstance(given, Mapping) else given
-            arguments.append((name, _scale_of(named.arg_constraints[name]), not np.isscalar(first)))
+            try:
+                rank = np.array(_first(given), float).ndim
+            except (TypeError, ValueError):
+                raise InputError(f"argument '{name}' must hold numbers, but is {given!r}") from None
+            arguments.append((name, _scale_of(named.arg_constraints[name]) if rank < 2 else None, rank))
         if not arguments:
             raise InputError("arguments must name at least one of the distribution's")
         return _Form(named, tuple(arguments))
@@ -115,18 +129,18 @@ class Distribution(Emission):
 
 @dataclass(frozen=True)
 class _Form:
-    """A distribution class, and for each argument its scale (None if constant) and whether it is a list."""
+    """A distribution class, and for each argument its scale (None if constant) and its number of axes."""
 
     distribution: Any
-    arguments: tuple[tuple[str, Scale | None, bool], ...]
+    arguments: tuple[tuple[str, Scale | None, int], ...]
 
     def law(self, parameters: Arrays, validate_args: bool = False) -> Any:
         given = {}
-        for name, scale, is_list in self.arguments:
+        for name, scale, rank in self.arguments:
             value = parameters[name][0] if scale is Scale.CHANCE else parameters[name]
             value = jnp.exp(value) if scale is not None and scale.is_probability else value
             is_whole = self.distribution.arg_constraints[name].is_discrete
-            given[name] = jnp.asarray(jnp.moveaxis(value, 0, -1) if is_list else value, int if is_whole else float)
+            given[name] = jnp.asarray(jnp.moveaxis(value, range(rank), range(-rank, 0)), int if is_whole else float)
         return self.distribution(**given, validate_args=validate_args)
 
     def __call__(self, parameters: Arrays, columns: list[Array]) -> Array:
@@ -137,6 +151,10 @@ class _Form:
         values = jnp.where(usable[..., None] if law.event_shape else usable, values, jax.lax.stop_gradient(typical))
         logs = law.log_prob(values.astype(int) if law.support.is_discrete else values)
         return jnp.where(unseen, 0.0, jnp.where(usable, jnp.maximum(logs, LOG_ZERO), LOG_ZERO))
+
+
+def _first(given: Any) -> Any:
+    return next(iter(given.values()), 0) if isinstance(given, Mapping) else given
 
 
 def _scale_of(constraint: Any) -> Scale | None:

@@ -10,14 +10,14 @@ from scipy import special
 from hsmm_jax.components.by_state import shares
 from hsmm_jax.components.parameters import Parameter, Scale, Values, libraries, safe_log
 from hsmm_jax.kernels.semirings import LOG_ZERO
-from latent_core.documents import as_count, as_number
+from latent_core.documents import Plain, as_count, as_number
 from latent_core.errors import InputError
 
 LONGEST_SOJOURN = 100_000
 NEGLIGIBLE = 1e-12  # what a law may lose when it chooses its own `max`
 
 
-class Sojourn:
+class Sojourn(Plain):
     family: ClassVar[str]
     scales: ClassVar[dict[str, Scale]] = {}
 

@@ -11,7 +11,7 @@ from hsmm_jax.components.sojourns import LONGEST_SOJOURN, NEGLIGIBLE, Ranged
 from hsmm_jax.decoding import Decoder, Lanes
 from hsmm_jax.inference.coordinates import Coordinates
 from hsmm_jax.inference.newton import Newton
-from hsmm_jax.inference.priors import Prior, Weights, weights_by_name
+from hsmm_jax.inference.priors import DEFAULT, Prior, Weights, weights_by_name
 from hsmm_jax.inference.statistics import FIXED, chain_slopes, observation_slopes
 from hsmm_jax.kernels import Counts
 from hsmm_jax.logs import Logs
@@ -47,6 +47,7 @@ class Point(NamedTuple):
 class Objective:
     def __init__(self, model: Specification, logs: Logs, choices: Choices) -> None:
         self.model, self.logs, self.choices = replace(model, personal={}), logs, choices
+        self._others, self._longest_seen = model.personal, np.zeros(len(model.states), int)
         self.subjects = np.arange(len(logs.lengths))
         self.subject_logliks = np.zeros(len(logs.lengths))  # at the last position evaluated
         self.is_likelihood = logs.label_rule != "paper" and choices.sojourn_rule != "product"
@@ -109,19 +110,36 @@ class Objective:
         return Point(position, objective, loglik, gradient, step, information)
 
     def model_at(self, position: np.ndarray) -> Any:
-        """Fixed values are as they were given, to the bit. A law that chose its own `max` keeps the one it needed."""
+        """Fixed values are as they were given, to the bit."""
         laws = {state: replace(self.model.sojourns[state], max=own) for state, own in self.longest.items()}  # type: ignore[type-var]
         model, values = replace(self.model, sojourns={**self.model.sojourns, **laws}), self.values_at(position)
         if not self.choices.personal:
-            return replace(model, **self.layout.changes(model, values[:, 0]))
+            model = replace(model, **self.layout.changes(model, values[:, 0]))
+            # A law goes on choosing its own `max`, unless that would cut off a sojourn or pass the limit.
+            for state in self.longest:
+                law = replace(model.sojourns[state], max=None)  # type: ignore[type-var]
+                if self._longest_seen[self.model.states.index(state)] <= law.needed_length() <= self._limits[state]:  # type: ignore[attr-defined]
+                    model = replace(model, sojourns={**model.sojourns, state: law})
+            return model
         names, own = (
             np.array(self.layout.names)[self.coordinates.free].tolist(),
             values[self.coordinates.free].T.tolist(),
         )
         subjects = self.logs.subject_names
         return replace(
-            model, personal={subjects[index]: dict(zip(names, own[index], strict=True)) for index in self.subjects}
+            model,
+            personal={
+                **self._others,
+                **{subjects[index]: dict(zip(names, own[index], strict=True)) for index in self.subjects},
+            },
         )
+
+    def held_by_prior(self, position: np.ndarray) -> list[str]:
+        """The scales that the prior holds back with the force of an observation or more."""
+        pull = abs(self.prior.of_others(position, self.coordinates.working(position))[1]).max(1, initial=0)
+        table = self.coordinates.table
+        is_held = (pull > 1) & table["is_singular"] & (self._weights[table["name"]] <= DEFAULT)
+        return [self.layout.names[index] for index in table["name"][is_held]]
 
     def values_at(self, position: np.ndarray) -> np.ndarray:
         values = self.layout.to_values(self.coordinates.working(position))
@@ -167,6 +185,7 @@ class Objective:
             return np.pad(slopes, ((0, 0), (self.layout.observation.offset, 0), (0, 0)))
         sojourns: Any = np.array(counts.sojourns)
         own = sojourns[: len(self.model.states)]
+        self._longest_seen = ((own.max(-1) > 1e-6) * np.arange(1, own.shape[1] + 1)).max(1)
         if self.choices.sojourn_rule == "product":
             weighted = own * self.prior.start_pmfs
             own[:] = np.nan_to_num(weighted * own.sum(1, keepdims=True) / weighted.sum(1, keepdims=True))

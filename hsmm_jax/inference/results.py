@@ -20,7 +20,7 @@ MOST_ERRORS = 3000  # parameters for which standard errors are computed
 _FLAT = 0.02  # twice what the default prior tells about a coordinate
 _Z = float(special.ndtri(0.975))
 _REASONS: dict[Status, str] = {
-    "not finite": "the objective became NaN or infinite; try a smaller learning rate or a stronger prior",
+    "not finite": "the objective became NaN; try a stronger prior, fewer free parameters or a smaller learning rate",
     "objective fell": "the objective fell; try a smaller learning rate or another start",
     "stalled": "the objective stopped changing before its gradient vanished; try a larger learning rate, or EM",
     "iteration limit": "it reached the iteration limit; raise the limit, or fit the result again",
@@ -57,7 +57,10 @@ class Fit:
                 "status": statuses[models],
                 "loglik": point.loglik[models],
             }
-            personal = pd.concat([pd.DataFrame(verdicts), pd.DataFrame(model.personal.values())], axis=1)
+            personal = pd.concat(
+                [pd.DataFrame(verdicts), pd.DataFrame(map(model.personal.get, np.array(logs.subject_names)[models]))],
+                axis=1,
+            )
         columns = [column for name in logs.variables for column in model.emissions[name].names(name)]
         logged = logs.any_seen(columns)
         return cls(
@@ -80,7 +83,11 @@ class Fit:
     @property
     def message(self) -> str:
         if self.converged:
-            return f"converged in {len(self.trace) - 1} iterations"
+            held = self._objective.held_by_prior(self._point.position)
+            note = (
+                f", but only the prior keeps {', '.join(held)} from collapsing; a state may have settled on one value"
+            )
+            return f"converged in {len(self.trace) - 1} iterations{note if held else ''}"
         if self.personal is None:
             return f"not converged: {_REASONS[self.status]}"
         count = (self.personal["status"] == self.status).sum()

@@ -69,10 +69,10 @@ def _overall_law(panel: Panel, name: str, family: str | None, states: Sequence[s
     mean, sd, is_whole = float(values.mean()), float(values.std()), (distinct == distinct.round()).all()
     if family is None and distinct.tolist() == [0, 1]:
         family = "bernoulli"
+    elif family is None and len(distinct) <= _FEW_VALUES < len(values) / 5:  # Ratings follow no law for numbers.
+        return _overall_law(panel, name, "categorical", states)
     elif family is None and is_whole and 0 <= distinct[0] <= 1 and sd**2 > mean:
         family = "negative_binomial"
-    elif family is None and len(distinct) <= _FEW_VALUES < len(values) / 5:  # A normal law would collapse onto one.
-        return _overall_law(panel, name, "categorical", states)
     share, rate = float(np.clip(mean, 0.01, 0.99)), max(mean, 0.01)
     laws = {
         "normal": emissions.Normal(mean, sd),

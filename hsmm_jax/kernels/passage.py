@@ -25,15 +25,16 @@ def filter_passage(
         return jnp.pad(logs, [(0, 2 * (other == axis)) for other in range(logs.ndim)], constant_values=fill)
 
     into = jnp.log((jnp.exp(chain.transitions)[:, None] * ends[..., None]).sum(2))
+    initial = jnp.concatenate([chain.initial, jnp.log((jnp.exp(chain.initial) * ends[..., None]).sum(1))])
     staying = np.where(np.eye(states + 2, dtype=bool)[states:, :, None], np.zeros(lanes), -np.inf)
     transitions = jnp.concatenate([jnp.concatenate([chain.transitions, into], 1), staying])
     sojourns = widen(chain.sojourns, 0).at[states:, 0].set(0.0)
     added = [(source, target) for target in (states, states + 1) for source in (*range(states), target)]
     routes = None if chain.routes is None else (*chain.routes, *added)
-    wider = Chain(widen(chain.initial, 0), transitions, sojourns, (*chain.longest, 1, 1), routes)
+    wider = Chain(initial, transitions, sojourns, (*chain.longest, 1, 1), routes)
 
     is_future = jnp.arange(len(log_emissions))[:, None, None] >= lengths
     is_added, is_end = np.arange(states + 2)[:, None] >= states, widen(ends.any(0), 0, False)[:, None]
     gates = jnp.where(jnp.where(is_future, is_end, is_added), -jnp.inf, 0.0)
     table = jnp.where(is_future, 0.0, widen(log_emissions, 1))
-    return filter_days(ring, wider, table, jnp.where(lengths > 0, lengths + horizon, 0), gates)
+    return filter_days(ring, wider, table, lengths + horizon, gates)

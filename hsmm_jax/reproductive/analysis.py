@@ -32,6 +32,7 @@ from latent_core.errors import InputError, SubjectsFailedError, partly, require_
 from latent_core.panel import Table
 
 Method = Literal["coupled", "hierarchical", "plain"]
+LONGEST_ABSENCE = 45  # days without a row, after which a user may well have left the app for good
 
 
 def label(
@@ -133,7 +134,11 @@ def forecast(
     share = as_share(level, "level")
     if as_of is not None:
         subject = reading.get("subject", "user")
-        logs = read_panel(open_logs(logs, subject), subject, reading.get("time"), ignore_clock=True).up_to(as_of)
+        panel = read_panel(open_logs(logs, subject), subject, reading.get("time"), ignore_clock=True)
+        logs = panel.up_to(as_of, within=LONGEST_ABSENCE)
+        if left_out := len(panel.subjects) - logs[subject].nunique():
+            message = "%d users have no row in the %d days up to %s, and get no forecast."
+            logging.getLogger("hsmm_jax").warning(message, left_out, LONGEST_ABSENCE, as_of)
     return _run(
         logs, method, model, reading, lambda decoder: next_periods(decoder, share, distribution), FORECAST_SPREAD
     )

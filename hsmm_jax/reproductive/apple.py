@@ -118,15 +118,16 @@ def _enter(record: dict[str | None, Any], days: dict[date, dict[str, Any]]) -> N
             else start
         )
         if kind == "BasalBodyTemperature":
-            degrees = {"degF": float(value), "degC": float(value) * 1.8 + 32}[record["unit"]]
+            degrees = {"degF": float(value), "degC": float(value)}[record["unit"]]  # The range tells them apart.
             day = days.setdefault(start.date(), {})
-            if start.time() < day.get("clock", datetime.max.time()):
+            if degrees and start.time() < day.get("clock", datetime.max.time()):
                 day.update(temp=degrees, clock=start.time())
             return
         column, meanings = _CATEGORIES[kind]
         (level,) = (level for ending, level in meanings.items() if value.endswith(ending))
         # One record may cover a whole period. A whole day often ends at the next one's first second.
-        length = max(-((start - end) // timedelta(1)), 1) if kind == "MenstrualFlow" else 1
+        is_long = kind == "MenstrualFlow" and end - start > timedelta(1)
+        length = ((end - timedelta(seconds=1)).date() - start.date()).days + 1 if is_long else 1
         if length > _LONGEST_PERIOD:
             raise ValueError
     except (KeyError, TypeError, ValueError):

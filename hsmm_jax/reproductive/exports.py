@@ -1,5 +1,6 @@
 """Apps' own exports, as logs with our columns. Each is known by its columns or by its file's extension."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,9 +23,10 @@ def open_logs(source: Table, subject: str = "user") -> pd.DataFrame:
 
     An export of one person is named after its file.
     """
-    name = "1" if isinstance(source, pd.DataFrame) else Path(source).name.partition(".")[0] or "1"
-    if not isinstance(source, pd.DataFrame) and Path(source).suffix.lower() in (".xml", ".zip"):
-        return read_apple_health(Path(source)).assign(**{subject: name})
+    path = Path(source if isinstance(source, str | os.PathLike) else "1")
+    name = path.name.partition(".")[0] or "1"
+    if path.suffix.lower() in (".xml", ".zip"):
+        return read_apple_health(path).assign(**{subject: name})
     table = as_frame(source)
 
     def has(*columns: str) -> bool:
@@ -39,7 +41,7 @@ def open_logs(source: Table, subject: str = "user") -> pd.DataFrame:
         with naming("as a Kindara table"):
             panel = Panel(table, subject if has(subject) else "id", "date", ignore_clock=True)
             return _from_kindara(panel).rename(columns={panel.subject: subject})
-    return table
+    return table.assign(bleeding=None) if has("first_day") and not has("bleeding") else table
 
 
 def _codes(panel: Panel, column: str, count: int) -> np.ndarray:

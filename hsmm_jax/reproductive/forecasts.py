@@ -11,7 +11,7 @@ from hsmm_jax.kernels.passage import REACHED
 from hsmm_jax.reproductive.states import LONGEST_PERIOD, POST_PARTUM, PREGNANT
 
 HORIZON, POST_PARTUM_HORIZON = 200, 1200  # days, beyond which next to nothing is left
-_ROUNDING = 1e-10
+SURELY_PREGNANT = 0.99
 
 
 def next_periods(decoder: Batches, level: float, distribution: bool) -> pd.DataFrame:
@@ -31,22 +31,26 @@ def next_periods(decoder: Batches, level: float, distribution: bool) -> pd.DataF
         now = lanes.merged(np.asarray(smoothed.probabilities)[lengths - 1, :, lane].T)
         lanes.batch.scatter(smoothed.log_likelihood, loglik)
         lanes.batch.scatter(now[pregnant].sum(0).clip(0, 1), p_pregnant)
-        # A small chance that the last bleeding was a birth would add weeks to the mean, so the likelier story is told.
-        has_born = now[post_partum].sum(0) > now[~post_partum & ~pregnant].sum(0)
+        # A small chance that the last bleeding was a birth would add weeks to the mean, so it counts only if likely.
+        has_born = now[post_partum].sum(0) > 0.5
         ahead = np.where(has_born & (lengths > 0), POST_PARTUM_HORIZON, HORIZON)
         lanes = decoder.looking_ahead(lanes, smoothed, ahead.max())
         table = np.pad(lanes.table, ((0, ahead.max()), (0, 0), (0, 0)))
-        is_open = now[~pregnant].sum(0) > _ROUNDING
+        is_open = (now[pregnant].sum(0) < SURELY_PREGNANT) & (now[~pregnant & ~post_partum].sum(0) + has_born > 1e-6)
         ruled_out = (pregnant | (post_partum & ~has_born[:, None])) & is_open[:, None]
         table[lengths - 1, :, lane] -= np.where(ruled_out, np.inf, 0.0)[:, lanes.states]
         reached = np.asarray(
-            lanes._replace(table=table).passage(np.array([menses, implanting]), ahead).probabilities[:, REACHED]
+            lanes._replace(table=table)
+            .passage(np.array([menses, implanting])[:, lanes.states], ahead)
+            .probabilities[:, REACHED]
         )
         for own, subject in enumerate(lanes.batch.subjects):
             pmf = np.diff(reached[lengths[own] : lengths[own] + ahead[own], own], prepend=0.0).clip(0)
             pmfs[subject] = pmf / pmf.sum() if is_open[own] and pmf.sum() > 0 else np.full(1, np.nan)
 
     decoder.map(job, decoder.plan(ahead=LONGEST_PERIOD))
+    for subject in np.flatnonzero(logs.excluded[logs.starts + logs.lengths - 1]):
+        pmfs[subject], p_pregnant[subject] = np.full(1, np.nan), np.nan
     last = logs.first_steps + logs.lengths - 1
     if distribution:
         rows = np.array([len(pmf) for pmf in pmfs])

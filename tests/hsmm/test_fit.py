@@ -165,6 +165,7 @@ def test_equal_values_and_a_state_that_is_never_visited():
     assert np.isfinite(fit.loglik)
     assert fitted["emissions.x.mean.A"] == pytest.approx(0.7)
     assert 0 < fitted["emissions.x.sd.A"] < 0.01
+    assert "only the prior keeps emissions.x.sd.A from collapsing" in fit.message
     assert_allclose(fitted.filter(like=".B"), model.parameters.filter(like=".B"), atol=1e-9)
     assert fit.parameters.filter(like=".B", axis=0)["se"].isna().all()
 
@@ -190,7 +191,7 @@ def test_a_law_without_max_grows_as_far_as_it_needs():
     start = replace(truth, sojourns={"A": laws.Poisson(8), "B": laws.Poisson(4)})
     fit = start.fit(truth.simulate(8, 500), fixed="emissions")
     assert fit.model.sojourns["A"].rate == pytest.approx(60, abs=3)
-    assert fit.model.sojourns["A"].lost_mass() < 1e-9
+    assert fit.model.sojourns["A"].max is None
     assert (np.diff(fit.trace) >= 0).all()
 
 

@@ -96,6 +96,26 @@ def test_emission_laws_match_scipy():
     assert_allclose(filled[["a", "a_sd"]].tolist(), [weights @ [-2, 0.2], np.sqrt(1 - weights @ COVARIANCE[1:, 0])])
 
 
+def test_plug_ins_with_a_matrix_or_a_support_of_their_own():
+    vector = hj.Distribution("MultivariateNormal", {"loc": [0, 1, 2], "covariance_matrix": COVARIANCE}, ["a", "b", "c"])
+    model = two_states(emissions={"vector": vector, "x": hj.Distribution("Pareto", {"scale": 1, "alpha": 3})})
+    logs = model.simulate(8, 50)
+    expected = stats.multivariate_normal.logpdf(logs[["a", "b", "c"]], [0, 1, 2], COVARIANCE) + stats.pareto.logpdf(
+        logs["x"], 3
+    )
+    assert model.score(logs)["loglik"].sum() == pytest.approx(expected.sum())
+    fit = model.fit(logs, free="emissions.x")
+    assert (fit.converged, fit.n_parameters) == (True, 2)
+
+
+def test_pandas_and_numpy_arguments_make_the_same_model():
+    table = pd.DataFrame([[0, 1], [1, 0]], ["A", "B"], ["A", "B"])
+    seen = hj.Categorical(np.array(["A", "B"]), 1 - table)
+    model = replace(CHAIN_H, initial=pd.Series({"A": 1}), transitions=table, emissions={"seen": seen})
+    assert model.parameters.equals(CHAIN_H.parameters)
+    assert hj.Normal(pd.Series({"A": 0.5}), np.float32(1)) == hj.Normal({"A": 0.5}, 1)
+
+
 def assert_recovered(fit, truth):
     assert fit.converged, fit.message
     assert (np.diff(fit.trace) >= 0).all()

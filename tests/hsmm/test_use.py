@@ -98,6 +98,13 @@ def test_time_to_a_state(target, avoided):
         assert_allclose(found["diverted"], expected[:, avoided].cumsum())
 
 
+def test_time_to_a_state_for_a_new_subject():
+    assert_allclose(CHAIN_H.time_to(None, "B", 4)["probability"], [0, 0.2, 0.3, 0.5], atol=1e-12)
+    assert_allclose(CHAIN_H.time_to(None, "A", 4)["probability"], [1, 0, 0, 0], atol=1e-12)
+    steady = replace(CHAIN_H, start="equilibrium")  # Its first A began earlier, and is over after a day once in 2.3.
+    assert_allclose(steady.time_to(None, "A", 3)["probability"], [0, 0, 0.5 / 2.3], atol=1e-12)
+
+
 def test_imputation():
     filled = MODEL.impute(LOGS.assign(test=None))
     chances, means = truth_of(TABLE).probabilities, np.array([0, 2, 0.5])

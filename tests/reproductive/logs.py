@@ -11,7 +11,11 @@ def regular(user, length=29, *, menses=5, style="every day", days=DAYS, offset=0
     within = (day + offset) % length
     logs = pd.DataFrame({"user": user, "day": day + 1, "bleeding": np.where(within < menses, "medium", "none")})
     if style == "temperature":
-        logs["temp"] = 97.3 + 0.8 * (within >= length - warm) + np.random.default_rng(0).normal(0, 0.1, days).round(2)
+        logs["temp"] = (
+            97.3
+            + 0.8 * np.clip((within - length + warm + 4) / 4, 0, 1)
+            + np.random.default_rng(0).normal(0, 0.1, days).round(2)
+        )
     return logs.assign(bleeding=logs["bleeding"].where(within < menses)) if style == "periods only" else logs
 
 

@@ -84,6 +84,17 @@ def test_cycles_of_logs_with_dates():
     assert found["lower"] <= found["next_period"] == pd.Timestamp("2024-11-06") <= found["upper"]
 
 
+def test_no_forecast_for_users_who_have_left_or_are_excluded(caplog):
+    logs, span = (
+        cohort(regular("gone", days=200), regular("on the pill")),
+        pd.DataFrame({"user": ["on the pill"], "start": 250, "end": None}),
+    )
+    found = reproductive.forecast(pd.concat([logs, regular("z")]), as_of=305, exclude=span).set_index("user")
+    assert "gone" not in found.index
+    assert "1 users have no row" in caplog.text
+    assert found.isna().all(axis=1).tolist() == [True] + [False] * 7
+
+
 def test_the_forecast_is_the_distribution_of_simulated_futures():
     model = replace(reproductive.model(), initial={"M": 1}, missingness=None)
     futures = sojourn_table(model.simulate(20_000, 130).rename(columns={"true_state": "state"}))

@@ -52,6 +52,7 @@ def test_questionable_and_placeholder_temperatures_are_dropped():
 def test_a_periods_first_day_is_a_flow():
     logs = days(bleeding=[None, "spotting", "light", "spotting"], first_day=[True, True, True, False])
     assert as_seen(logs)["bleeding"] == ["medium", "medium", "light", "spotting"]
+    assert as_seen(days(**{"First Day": ["yes", "no"]}))["bleeding"] == ["medium", None]
 
 
 def test_drip(tmp_path):

@@ -105,6 +105,27 @@ def test_users_are_described_and_poor_fits_flagged(caplog):
     assert "fits 3 of 8 users badly" in caplog.text
 
 
+def test_logs_that_real_users_keep():
+    expecting = regular("a expecting", 28, style="temperature").assign(preg=None)
+    later = expecting["day"] > 56
+    expecting.loc[later, "bleeding"], expecting.loc[58, "preg"] = "none", "pos"
+    expecting.loc[later, "temp"] = 98.1 + np.random.default_rng(0).normal(0, 0.1, later.sum()).round(2)
+    logs = cohort(
+        expecting,
+        regular("b first days", 28, menses=1),
+        regular("c long", 60),
+        regular("d long periods", 56, style="periods only"),
+        regular("e temperature", style="temperature").assign(bleeding=None),
+    )
+    events = reproductive.events(logs, min_probability=0.5).groupby(["user", "event"], observed=False).size().unstack()
+    assert events["pregnancy"][:5].tolist() == [1, 0, 0, 0, 0]
+    assert events["period"][:5].tolist() == [2, 11, 5, 6, 11]
+    forecasts = reproductive.forecast(logs)
+    assert forecasts["p_pregnant"][0] > 0.99
+    assert_allclose(forecasts["next_period"][1:5], [309, 303, 337, 320], atol=3)
+    assert not reproductive.users(logs)["poor_fit"].any()
+
+
 def test_raw_temperatures_label_as_well_as_centred_ones(simulated):
     logs = simulated[(simulated["habit"] == "attentive") & (simulated["assiduity"] > 0.5)]
     centred, celsius = (reproductive.label(own) for own in (logs, logs.assign(temp=(logs["temp"] + 65.5) / 1.8)))
@@ -146,7 +167,7 @@ def test_the_hierarchical_method_changes_its_model_at_a_period():
     luteal = runs[runs["state"] == "Lut"].set_index("first")["length"]
     assert set(luteal[luteal.index < 420]) == {11}  # fixed, for want of any sign of ovulation
     assert set(luteal[luteal.index > 450]) <= {14, 15, 16}  # the warm days, but for up to two of postO
-    assert set(runs[runs["state"] == "hE"]["length"]) == {3}
+    assert set(runs.query("state == 'hE' and last < 420")["length"]) == {3}
     assert set(hierarchical.reduced_model(MODEL, "b").transitions["hE"]) == {"preO"}
     assert set(hierarchical.reduced_model(MODEL, "no_temp").transitions["hE"]) == {"preO", "lE"}
 

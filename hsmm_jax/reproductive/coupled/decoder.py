@@ -15,7 +15,7 @@ from hsmm_jax.reproductive.coupled.habits import Habits, Population
 from hsmm_jax.reproductive.coupled.history import History, history_of
 from hsmm_jax.reproductive.coupled.learning import Posterior, learn
 from hsmm_jax.reproductive.coupled.likelihood import log_likelihoods
-from hsmm_jax.reproductive.coupled.phases import Phases
+from hsmm_jax.reproductive.coupled.phases import Phases, has_long_cycles
 from hsmm_jax.reproductive.coupled.report import describe
 from hsmm_jax.reproductive.states import LONGEST_PERIOD
 from latent_core.batches import Batch
@@ -34,7 +34,9 @@ class CoupledDecoder(Batches):
         self._plain = model.layout().dynamics.fill(model.layout().working).chain()
         self._reports: list[pd.DataFrame] = []
         self.rows = self.population.rows
-        self.phases = Phases(self.rows, model.sojourns["lE"] == states.model().sojourns["lE"], spread)
+        is_published = model.sojourns["lE"] == states.model().sojourns["lE"]
+        self._usual = Phases(self.rows, is_published, 1.0)  # The first pass, and so every flag, is always the same.
+        self.phases = self._usual if spread == 1 else Phases(self.rows, is_published, spread)
 
     def map(self, job: Callable[[Lanes], Result], batches: list[Batch] | None = None) -> list[Result]:
         return map_batches(lambda batch: job(self._adapted(batch)), self.plan() if batches is None else batches)
@@ -73,12 +75,13 @@ class CoupledDecoder(Batches):
     def _adapted(self, batch: Batch) -> Lanes:
         values, days = batch.pack(self.history, np.nan), int(batch.lengths.max())
         day = History._make(np.ascontiguousarray(values[:days].swapaxes(0, 1)))
-        habits = self.population.first_guess(day, batch.lengths, self.phases.predictive()[0])
+        is_long = has_long_cycles(day)
+        habits = self.population.first_guess(day, batch.lengths, self._usual.predictive(is_long)[0])
         # One round of learning is enough: on simulated cohorts a second labels no more days correctly.
         lanes = self.lanes_for(batch, values, habits, rough=True)
         posterior = Posterior(self.population, np.asarray(lanes.smooth().probabilities)[:days], day)
         habits = learn(self.population, habits, day, posterior)
-        pmfs, steady = self.phases.learn(lanes, posterior, habits.choices.pmfs)
+        pmfs, steady = self.phases.learn(lanes, posterior, is_long)
         habits = replace(habits, choices=habits.choices._replace(pmfs=pmfs), steady=steady)
         report = pd.DataFrame(describe(self.population, habits, day, posterior))[: len(batch.subjects)]
         self._reports.append(report.set_axis(batch.subjects))

@@ -25,6 +25,7 @@ class Habits:
 
     rate: np.ndarray  # of logging a day without bleeding
     flow_rates: np.ndarray  # [2]: of logging the first flow of a period, and the later ones
+    lasting: np.ndarray  # the share of a period's later flows that are logged as flows, and not as no bleeding
     spotting: np.ndarray  # as a multiple of the model's
     quietness: np.ndarray  # a multiple of the usual logging when quiet
     leaving: np.ndarray  # P(going away after a logged day)
@@ -57,6 +58,7 @@ class Population:
         self.temp_mean, self.temp_sd = (by_state(getattr(model.emissions["temp"], name)) for name in ("mean", "sd"))
         self.is_noisy = (self.temp_sd[:, 0] > 1.6 * np.median(self.temp_sd)).astype(int)
         self.bleeds = np.isin(model.states, [*BLEEDING_STATES, "AB"])[:, None]
+        self.drifting = (self.is_noisy[:, None] == 1) & ~self.bleeds
         self.when_quiet = 1 - by_state(diligent.p)  # [state]
         self.interest = np.array([1 - by_state(diligent.q[name]) for name in SIGNS])  # [sign, state]
 
@@ -84,18 +86,25 @@ class Population:
         choices = Choices(
             np.ones((SETS, 1)) * ones / SETS, SKIPPED_CYCLES * ones, GOING_QUIET * ones, self.usual_moves() * ones, pmfs
         )
+        # The median temperature may lie on a pregnancy's plateau, but the days after a period are always cool.
+        cool = ~np.isnan(day.temp) & ~flow & (day.since_flow <= 5)
+        offset = shrunk(
+            np.where(cool, day.temp - self.temp_mean[self.rows.of("lE")], 0).clip(-1.5, 1.5).sum(0), cool.sum(0), 0.0, 1
+        )
+        lasting = shrunk((flow[:-1] & flow[1:]).sum(0), 0.72 * (flow[:-1] & logged[1:]).sum(0), 1.0, 0.3)
         return Habits(
-            rate,
-            np.array([first, later]),
-            ones,
-            ones,
-            np.minimum(LEAVING / rate, 0.3),
-            np.where(TRACKS, tracked, STRAY),
-            np.ones_like(self.interest) * ones,
-            0 * ones,
-            ones,
-            np.array([1.4 * ones, ones]),
-            choices,
+            rate=rate,
+            flow_rates=np.array([first, later]),
+            lasting=np.minimum(2.5 * lasting, 1),
+            spotting=ones,
+            quietness=ones,
+            leaving=np.minimum(LEAVING / rate, 0.3),
+            sign_rates=np.where(TRACKS, tracked, STRAY),
+            timing=np.ones_like(self.interest) * ones,
+            temp_offset=offset,
+            temp_swing=ones,
+            temp_noise=np.array([1.4 * ones, ones]),
+            choices=choices,
         )
 
     def usual_moves(self) -> np.ndarray:
@@ -108,9 +117,10 @@ class Population:
         behaviours, states = self.rows.behaviours[:, None], self.rows.states
         levels = self.bleeding * np.ones_like(habits.rate)
         levels[SPOTTING] = np.where(self.bleeds, levels[SPOTTING], np.minimum(levels[SPOTTING] * habits.spotting, 0.6))
-        levels[NONE] = 1 - levels[SPOTTING:].sum(0)
+        levels = np.array([levels, levels * np.where(self.bleeds, habits.lasting, 1.0)])  # outside a period, and in one
+        levels[:, NONE] = 1 - levels[:, SPOTTING:].sum(1)
         flow_rates = np.where(behaviours == SKIPPING, habits.rate, habits.flow_rates[:, None, None])
-        logged = levels[:, states] * np.where(np.arange(len(levels))[:, None, None] == NONE, habits.rate, flow_rates)
+        logged = levels[:, :, states] * np.where(np.arange(UNKNOWN)[:, None, None] == NONE, habits.rate, flow_rates)
         logged *= np.where(behaviours >= QUIET, self.quiet_factors(habits)[states], 1.0)
 
         rates = (habits.sign_rates[:, :, None] * habits.timing).clip(1e-4, _SURE)  # [set, sign, state]
@@ -123,6 +133,7 @@ class Population:
             np.concatenate([by_set, unknown], 1)[:, own, states],
             self.readings,
             *self.temperatures(habits),
+            self.drifting,
             habits.rate,
             habits.leaving,
         )

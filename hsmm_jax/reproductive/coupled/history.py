@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from hsmm_jax.components.observation import LABEL, TRUST
 from hsmm_jax.components.parameters import Values
@@ -10,6 +11,8 @@ from hsmm_jax.logs import Logs
 from hsmm_jax.reproductive.states import LEVELS, LONGEST_PERIOD, SIGNS
 
 NONE, SPOTTING, FLOW, UNKNOWN = 0, 1, 2, len(LEVELS)  # levels of a logged day; from FLOW on it is a real flow
+RECENT = 8  # readings
+_LONGEST_WITHOUT_FLOW = 45  # days
 
 
 class History(NamedTuple):
@@ -24,6 +27,9 @@ class History(NamedTuple):
     excluded: Values
     label: Values
     trust: Values
+    since_flow: Values  # days since one was logged, or NaN
+    recent_temp: Values  # the mean of the last few readings, or NaN
+    recent_spread: Values  # and their sd
     LH: Values
     mucus: Values
     temp: Values
@@ -36,6 +42,15 @@ def history_of(logs: Logs) -> np.ndarray:
     first, last = (np.repeat(ends, logs.lengths) for ends in (logs.starts, logs.starts + logs.lengths - 1))
     signs, logged = {name: logs.columns.get(name, blank) for name in SIGNS}, logs.any_seen(logs.variables)
     level = logs.columns.get("bleeding", np.where(logged, UNKNOWN, np.nan))
+    if "bleeding" in logs.columns:  # Someone who logs only other signs, for weeks, has not said that they never bleed.
+        own_entries = (level > NONE) | (logged & np.isnan(list(signs.values())).all(0))
+        never = (np.bincount(logs.codes, own_entries) == 0) & (logs.lengths > _LONGEST_WITHOUT_FLOW)
+        level = np.where(logged & never[logs.codes], UNKNOWN, level)
+    readings = pd.Series(signs["temp"]).dropna()
+    windows = readings.groupby(logs.codes[readings.index]).rolling(RECENT, closed="left")
+    recent = [
+        own.droplevel(0).reindex(day).to_numpy() if len(own) else blank for own in (windows.mean(), windows.std())
+    ]
 
     def latest(marked: np.ndarray) -> np.ndarray:
         return np.r_[-1, np.maximum.accumulate(np.where(marked, day, -1))[:-1]]
@@ -52,6 +67,9 @@ def history_of(logs: Logs) -> np.ndarray:
         excluded=logs.excluded,
         label=logs.columns.get(LABEL, blank),
         trust=logs.columns.get(TRUST, blank),
+        since_flow=np.where(flowed >= first, day - flowed, np.nan),
+        recent_temp=recent[0],
+        recent_spread=recent[1],
         **signs,
     )
     return np.stack(history, 1, dtype=float)

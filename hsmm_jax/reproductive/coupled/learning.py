@@ -128,16 +128,17 @@ def _signs(population: Population, habits: Habits, day: History, posterior: Post
 
 
 def _temperatures(population: Population, habits: Habits, day: History, posterior: Posterior) -> Habits:
-    """A weighted regression on the model's means, with priors of 0 ± 0.25 for the offset and 1 ± 0.15 for the slope."""
+    """A weighted regression on the model's means, with priors of 0 ± 0.4 for the offset and 1 ± 0.15 for the slope."""
     days = np.flatnonzero(~np.isnan(day.temp).all(1))
     temp, (means, sds) = np.nan_to_num(day.temp[days, None]), population.temperatures(habits)
     ordinary, outlier = temperature_densities(temp, means, sds, np)
     weights = posterior.states[days] * ordinary / (ordinary + outlier) * ~np.isnan(day.temp[days, None])
     count, total, squares = ((weights * temp.clip(-10, 10) ** power).sum(0) for power in range(3))  # [state]
 
-    design, prior = np.c_[np.ones(len(means)), population.temp_mean], np.array([0.25, 0.15]) ** -2
-    precision = np.einsum("si,sj,sl->lij", design, design, count / sds**2) + np.diag(prior)
-    offset, swing = np.linalg.solve(precision, ((design.T @ (total / sds**2)).T + prior * [0, 1])[..., None])[..., 0].T
+    design, prior = np.c_[np.ones(len(means)), population.temp_mean], np.array([0.4, 0.15]) ** -2
+    trusted = ~population.drifting / sds**2
+    precision = np.einsum("si,sj,sl->lij", design, design, count * trusted) + np.diag(prior)
+    offset, swing = np.linalg.solve(precision, ((design.T @ (total * trusted)).T + prior * [0, 1])[..., None])[..., 0].T
     means = offset + swing.clip(0.3, 2) * population.temp_mean
     errors = (squares - 2 * means * total + count * means**2) / population.temp_sd**2
     groups = (population.is_noisy == np.arange(2)[:, None]).astype(float)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,7 +11,7 @@ from hsmm_jax.components.observation import LABEL, TRUST, LabelRule, look_up, wi
 from hsmm_jax.components.parameters import Values
 from hsmm_jax.kernels.blocks import map_days
 from hsmm_jax.reproductive.coupled import silence
-from hsmm_jax.reproductive.coupled.history import UNKNOWN, History
+from hsmm_jax.reproductive.coupled.history import RECENT, UNKNOWN, History
 from hsmm_jax.reproductive.coupled.rows import LAST_QUIET_DAY, QUIET
 from latent_core.compute import tuned_jit
 
@@ -25,6 +26,7 @@ class Laws(NamedTuple):
     readings: dict[str, Values]  # [level, state], for each categorical sign
     temp_mean: Values  # [state]
     temp_sd: Values  # [state]
+    drifting: Values  # [state]: whether a large sd may stand for a level that is unknown but steady
     rate: Values  # of logging on a day without bleeding
     leaving: Values  # P(going away after a logged day)
 
@@ -33,6 +35,18 @@ def temperature_densities(temp: Values, mean: Values, sd: Values, xp: Values = j
     """As an ordinary reading, and as an outlier."""
     ordinary = (1 - OUTLIERS) / np.sqrt(2 * np.pi) / sd * xp.exp(-(((temp - mean) / sd) ** 2) / 2)
     return ordinary, OUTLIERS / np.pi / (1 + xp.minimum(temp**2, 1e6))
+
+
+def _temperature_density(day: History, laws: Laws) -> Array:
+    """Late in a pregnancy and after it, readings that have been steady are expected to stay near their recent mean."""
+    by_state, noise = sum(temperature_densities(day.temp, laws.temp_mean, laws.temp_sd)), laws.temp_sd.min(0)
+    if_steady = sum(temperature_densities(day.temp, day.recent_temp, noise * np.sqrt(1 + 1 / RECENT)))
+    wide = jnp.maximum(laws.temp_sd, 2.5 * noise)
+    evidence = (RECENT - 1) * (jnp.log(wide / noise) - day.recent_spread**2 / 2 * (noise**-2 - wide**-2))
+    steady = jax.nn.sigmoid(evidence.clip(-4, 4))
+    return jnp.where(
+        laws.drifting & ~jnp.isnan(day.recent_temp), steady * if_steady + (1 - steady) * by_state, by_state
+    )
 
 
 def _log_likelihoods(
@@ -59,7 +73,7 @@ def _log_likelihoods(
     def shared(days: Array, values: Array) -> Array:
         """What many rows have in common. In one loop with them, XLA would compute it anew for each."""
         day = fields(values)
-        signs = jnp.where(jnp.isnan(day.temp), 1.0, sum(temperature_densities(day.temp, laws.temp_mean, laws.temp_sd)))
+        signs = jnp.where(jnp.isnan(day.temp), 1.0, _temperature_density(day, laws))
         for name, chances in laws.readings.items():
             signs *= jnp.where(jnp.isnan(getattr(day, name)), 1.0, look_up(chances[:, None], getattr(day, name)))
         quiet_rates = jnp.where(day.in_period == 1, *laws.levels[::-1, UNKNOWN, quiet])

@@ -7,8 +7,6 @@ from hsmm_jax.reproductive.coupled.history import FLOW, UNKNOWN, History
 from hsmm_jax.reproductive.coupled.learning import Posterior
 from hsmm_jax.reproductive.states import CYCLE
 
-_ODD = 0.01  # A level of bleeding with a smaller probability in the day's state is odd.
-
 
 def describe(population: Population, habits: Habits, day: History, posterior: Posterior) -> dict[str, np.ndarray]:
     """Columns with a value for each lane."""
@@ -25,13 +23,13 @@ def describe(population: Population, habits: Habits, day: History, posterior: Po
         + counts["L"]
         + (counts["lE"] * rows.means[rows.of("lE")] / means["lE"] - 1.3 * periods).clip(0)
     )
-    by_level = population.bleeding[..., 0] @ posterior.states
-    levels = np.nan_to_num(day.level).astype(int).clip(0, UNKNOWN - 1)
-    odd = (logged & (day.level < UNKNOWN) & (np.take_along_axis(by_level, levels[:, None], 1)[:, 0] < _ODD)).sum(0)
+    flows = (day.level >= FLOW) & (day.level < UNKNOWN)
+    odd = (flows * (posterior.states * ~population.bleeds).sum(1)).sum(0)
     menses = posterior.states[:, rows.of("M")] * logged
     problems = {
-        "the supposed periods have next to no flow": (menses * (day.level < FLOW)).sum(0) > 5 + 0.6 * menses.sum(0),
-        "bleeding often falls where the model does not expect it": odd > 3 + 0.02 * logged.sum(0),
+        "the supposed periods have next to no flow": (menses * (day.level < FLOW) * habits.lasting).sum(0)
+        > 5 + 0.6 * menses.sum(0),
+        "bleeding often falls where the model does not expect it": odd > 3 + 0.006 * logged.sum(0),
         "most cycles look anovulatory, prolonged or ended by a loss": unusual > 1.5 + 0.5 * periods,
         "the cycles are shorter than 21 days": cycle < 21,
         "months of logs hold no flow and no positive test": (logged.sum(0) > 90)
