@@ -37,6 +37,5 @@ def measure(scratch: Path, logs: Path, smoothing: float | None) -> None:
             seconds.append(time.perf_counter() - began)
         print(f"  {label:44}{seconds[0]:10.2f}{seconds[1]:10.2f}")
         if label == "hsmm-jax label" and smoothing:
-            print(
-                f"  {'  over mhsmm smoothing (targets 2 and 0.7)':44}{seconds[0] / smoothing:10.2f}{seconds[1] / smoothing:10.2f}"
-            )
+            ratios = "".join(f"{own / smoothing:10.2f}" for own in seconds)
+            print(f"  {'  over mhsmm smoothing (targets 2 and 0.7)':44}{ratios}")

@@ -1,5 +1,6 @@
 """A table of many subjects over time, in order, with messages that say where a bad value is."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -67,6 +68,12 @@ class Panel:
 
     def has(self, name: str) -> bool:
         return find_column(self._table, name) is not None
+
+    def with_constant(self, name: str, value: object) -> "Panel":
+        """The same rows, with one value throughout a column."""
+        other = copy.copy(self)
+        other._table = self._table.drop(columns=self._unsorted(name).name).assign(**{name: value})
+        return other
 
     def column(self, name: str) -> pd.Series:
         return self._unsorted(name).iloc[self._order]

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from mrss_jax.components.parameters import Shapes, split_arrays
 from mrss_jax.kernels import Design, Outcomes, System
 from mrss_jax.kernels.laplace import find_mode, likelihood_and_score
 from mrss_jax.study import Study
+
+Given = Literal["all", "so far", "earlier"]
 
 # The last Newton step squares this, and the likelihood's own correction squares it again.
 _MODE_TOLERANCE = 3e-3
@@ -50,30 +52,50 @@ class Likelihood:
         return self._evaluate(values, lambda index, *inputs: _laplace(*inputs, shapes=self._shapes))
 
     def sampled(self, values: np.ndarray, draws: int, seed: int, *, with_scores: bool) -> Evaluation:
-        """A subject's draws depend on the seed and their name alone."""
-
         def run(index: int, *inputs: Any) -> Any:
-            batch = self._batches[index]
-            seeds = np.full((len(batch.lengths), 2), seed, np.uint32)
-            names = self._study.panel.subjects[batch.subjects]
-            seeds[: len(names), 1] = [zlib.crc32(as_text(name).encode()) for name in names]
-            return _sampled(seeds, *inputs, shapes=self._shapes, draws=draws, with_scores=with_scores)
+            return _sampled(
+                self._seeds(index, seed), *inputs, shapes=self._shapes, draws=draws, with_scores=with_scores
+            )
 
         return self._evaluate(values, run)
 
-    def states(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mode and standard deviation of the states, each as [row, state]."""
-        flat = self._study.parameters.to_flat(values)
-        mode, variance = np.empty((2, len(self._study.panel), len(self._study.model.states)))
+    def states(self, values: np.ndarray, given: Given = "all") -> tuple[np.ndarray, np.ndarray]:
+        """The states' mode, [row, state], and covariance, given these of a subject's rows."""
+        flat, count = self._study.parameters.to_flat(values), len(self._study.model.states)
+        mode, covariance = np.empty((len(self._study.panel), count)), np.empty((len(self._study.panel), count, count))
 
         def run(index: int) -> None:
-            posterior = _posterior(flat, *self._packed[index], self._starts[index], shapes=self._shapes)
-            self._batches[index].unpack(posterior.mode, mode)
-            self._batches[index].unpack(np.einsum("tiin->tin", posterior.covariance), variance)
+            belief = _belief(flat, *self._packed[index], shapes=self._shapes, given=given)
+            self._batches[index].unpack(belief.mode, mode)
+            self._batches[index].unpack(belief.covariance, covariance)
 
         map_batches(run, range(len(self._batches)))
         self.require_finite(np.add.reduceat(mode.sum(1), self._study.panel.starts), "at these parameters")
-        return mode, np.sqrt(variance.clip(0))
+        return mode, covariance
+
+    def draw_states(self, values: np.ndarray, seed: int) -> np.ndarray:
+        """One path for each subject, [row, state], from the Gaussian approximation of its posterior."""
+        flat, states = (
+            self._study.parameters.to_flat(values),
+            np.empty((len(self._study.panel), len(self._study.model.states))),
+        )
+
+        def run(index: int) -> None:
+            self._batches[index].unpack(
+                _path(self._seeds(index, seed), flat, *self._packed[index], self._starts[index], shapes=self._shapes),
+                states,
+            )
+
+        map_batches(run, range(len(self._batches)))
+        self.require_finite(np.add.reduceat(states.sum(1), self._study.panel.starts), "at these parameters")
+        return states
+
+    def _seeds(self, index: int, seed: int) -> np.ndarray:
+        """A subject's draws depend on the seed and their name alone."""
+        batch = self._batches[index]
+        seeds, names = np.full((len(batch.lengths), 2), seed, np.uint32), self._study.panel.subjects[batch.subjects]
+        seeds[: len(names), 1] = [zlib.crc32(as_text(name).encode()) for name in names]
+        return seeds
 
     def require_finite(self, by_subject: np.ndarray, where: str) -> None:
         if len(failed := self._study.panel.subjects[~np.isfinite(by_subject)]):
@@ -141,6 +163,17 @@ def _sampled(
     return (sampled.log_likelihood, scores, sampled.error, sampled.effective_size), sampled.signals
 
 
+@partial(tuned_jit, static=["shapes", "given"])
+def _belief(flat: Array, design: Design, outcomes: Outcomes, *, shapes: Shapes, given: Given) -> Any:
+    system = _system(_own_copies(flat, design), design, shapes)
+    return (
+        kernels.laplace_posterior(system, outcomes)
+        if given == "all"
+        else kernels.filter_states(system, outcomes)[given == "so far"]
+    )
+
+
 @partial(tuned_jit, static=["shapes"])
-def _posterior(flat: Array, design: Design, outcomes: Outcomes, start: Array, *, shapes: Shapes) -> kernels.Posterior:
-    return kernels.laplace_posterior(_system(flat[:, None], design, shapes), outcomes, start)
+def _path(seeds: Array, flat: Array, design: Design, outcomes: Outcomes, start: Array, *, shapes: Shapes) -> Array:
+    keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
+    return kernels.sample_states(keys, _system(flat[:, None], design, shapes), outcomes, 1, start)[0]

@@ -1,19 +1,22 @@
 """A fitted model: its tables, its summary and its saved form."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from latent_core.documents import build, load_document, save_document
-from latent_core.errors import InputError
+from latent_core.documents import as_count, as_names, as_seed, as_share, build, load_document, save_document
+from latent_core.errors import InputError, require_one_of
 from latent_core.files import FilePath
 from latent_core.panel import Table
 from mrss_jax.components.specification import Specification
+from mrss_jax.effects import Scale, effect_table
 from mrss_jax.inference.search import Estimates
-from mrss_jax.likelihood import Likelihood
+from mrss_jax.likelihood import Given
+from mrss_jax.prediction import forecast_table, state_table
 from mrss_jax.study import Levels, Study
 
 KIND, VERSION = "mrss-jax fit", 1
@@ -67,9 +70,14 @@ class Fit:
     def aic(self) -> float:
         return 2 * self.n_parameters - 2 * self.loglik
 
+    @property
+    def bic(self) -> float:
+        """With the subjects as the independent observations."""
+        return np.log(self.n_subjects) * self.n_parameters - 2 * self.loglik
+
     def facts(self) -> dict[str, Any]:
         """Everything that is a single number or word."""
-        derived = {"loglik": self.loglik, "aic": self.aic, "n_parameters": self.n_parameters}
+        derived = {"loglik": self.loglik, "aic": self.aic, "bic": self.bic, "n_parameters": self.n_parameters}
         return derived | {name: value for name, value in vars(self).items() if np.isscalar(value) or value is None}
 
     def summary(self) -> str:
@@ -93,14 +101,52 @@ class Fit:
     def __repr__(self) -> str:
         return self.summary()
 
-    def states(self, data: Table) -> pd.DataFrame:
-        """For each row of `data`, each state's posterior mode and its `<state>_sd`, at the estimates."""
-        study = Study(self.model, data, self.levels)
-        mode, sd = Likelihood(study).states(study.parameters.values(self.parameters["estimate"]))
-        table = study.panel.keys(study.panel.codes, study.panel.steps)
-        for index, state in enumerate(self.model.states):
-            table[state], table[f"{state}_sd"] = mode[:, index], sd[:, index]
-        return table
+    def states(self, data: Table, *, filtered: bool = False, level: float = 0.95) -> pd.DataFrame:
+        """For each row, each state's posterior mode, `_sd`, `_lower` and `_upper`, at the estimates.
+
+        They are given all of the subject's rows or, if `filtered`, the rows so far.
+        """
+        return state_table(
+            self._study(data), self._estimates, "so far" if filtered else "all", as_share(level, "level")
+        )
+
+    def forecast(self, data: Table, *, one_step: bool = False, level: float = 0.95, seed: int = 0) -> pd.DataFrame:
+        """For each row and outcome: its `mean`, an interval for its value, and its `signal`, at the estimates.
+
+        To look ahead, or at a new subject, add rows with their covariates and empty outcomes. Each
+        row is predicted from all of the subject's values or, if `one_step`, from earlier rows alone.
+        """
+        given: Given = "earlier" if one_step else "all"
+        return forecast_table(self._study(data), self._estimates, given, as_share(level, "level"), as_seed(seed))
+
+    def effects(
+        self,
+        data: Table,
+        treatment: str | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        scale: Scale = "response",
+        level: float = 0.95,
+        draws: int = 1000,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The `effect` on each outcome of the column `treatment` being 1 and not 0, with an interval.
+
+        It is averaged over the rows that share the columns `by`: by default the subject and time, and with `[]` all.
+        """
+        require_one_of("scale", scale, get_args(Scale))
+        if not self.converged:
+            raise InputError(f"effects need a fit that converged, but {self.message}")
+        groups = [self.model.subject, self.model.time] if by is None else as_names(by)
+        options = as_share(level, "level"), as_count(draws, "draws", 20, 100_000), as_seed(seed)
+        return effect_table(self._study(data), self._estimates, self.covariance, treatment, groups, scale, *options)
+
+    @property
+    def _estimates(self) -> dict[str, float]:
+        return self.parameters["estimate"].to_dict()
+
+    def _study(self, data: Table) -> Study:
+        return Study(self.model, data, self.levels)
 
     def save(self, path: FilePath) -> None:
         def plain(table: pd.DataFrame) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Draws of states and outcomes on a table's subjects, times and covariates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -11,10 +11,10 @@ import pandas as pd
 from latent_core.batches import plan_batches
 from latent_core.errors import InputError, NumericalError
 from latent_core.panel import Panel, Table
-from mrss_jax.components.formulas import ColumnMaker
 from mrss_jax.components.parameters import split_arrays
 from mrss_jax.components.specification import Specification
 from mrss_jax.kernels import Outcomes, build_system, sample_states
+from mrss_jax.signals import Signal
 from mrss_jax.study import Levels, Study, ordinal_levels
 
 _build_system = jax.jit(build_system)
@@ -46,7 +46,7 @@ def simulate_study(
     study = Study(model, table, levels, ordinal)
     values = study.parameters.values(parameters)
     by_name = dict(zip(study.parameters.names, values, strict=True))
-    states = dict(zip(model.states, _draw_states(study, values, rng).T, strict=True))
+    states = _draw_states(study, values, rng)
 
     try:  # An outcome that gates others is drawn before them.
         order = list(
@@ -57,28 +57,17 @@ def simulate_study(
             f"cannot simulate outcomes that depend on each other: {', '.join(error.args[1][1:])}"
         ) from None
     for outcome in sorted(model.parsed, key=lambda outcome: order.index(outcome.name)):
-        maker = ColumnMaker(Panel(table, model.subject, model.time), study.levels)
-        signals = np.zeros(len(table))
-        for column in maker.columns(outcome.terms, np.ones(len(table), bool)):
-            signals += by_name[f"{outcome.name}~{column.name}"] * column.values * states.get(column.state or "", 1.0)
-        names, family = ordinal.get(outcome.name), outcome.family
-        shape: Any = by_name.get(f"{family.shape}[{outcome.name}]")
-        if names:
-            shape = [by_name[f"width[{outcome.name},{level}]"] for level in names[1:-1]]
-        sizes = (
-            np.ones(len(table))
-            if outcome.sizes is None
-            else Panel(table, model.subject, model.time).numbers(outcome.sizes)
-        )
+        signal = Signal.of(study, outcome, Panel(table, model.subject, model.time), needed=True)
+        signals = signal.at(by_name, states)
         try:
-            drawn = family.draw(signals, sizes, shape, rng)
-            table[outcome.name] = _as_typed(names)[drawn] if names else drawn
+            drawn = outcome.family.draw(signals, signal.sizes, signal.shape(by_name), rng)
+            table[outcome.name] = _as_typed(signal.levels)[drawn] if signal.levels else drawn
         except ValueError:
             raise NumericalError(f"cannot draw '{outcome.name}': its signal reaches {signals.max():.3g}") from None
-    return table.assign(**{f"true_{state}": path for state, path in states.items()})
+    return table.assign(**{f"true_{state}": path for state, path in zip(model.states, states.T, strict=True)})
 
 
-def _as_typed(levels: list[str]) -> Any:
+def _as_typed(levels: Sequence[str]) -> Any:
     is_numeric = all(level.lstrip("-").replace(".", "", 1).isdigit() for level in levels)
     return pd.to_numeric(levels) if is_numeric else pd.Categorical(levels, levels, ordered=True)
 

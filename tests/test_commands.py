@@ -120,6 +120,30 @@ def test_mrss_demo_and_fit(tmp_path):
     free = table.set_index("name").loc[list(PAPER_PARAMETERS)]
     assert (abs(free["estimate"] - pd.Series(PAPER_PARAMETERS)) < 3.5 * free["se"]).all()
 
+    def table_of(name, *options):
+        run(
+            "mrss-jax",
+            name,
+            tmp_path / "simulated_data.csv",
+            "--fit",
+            tmp_path / "fit",
+            "--out",
+            tmp_path / "out.csv",
+            *options,
+        )
+        return pd.read_csv(tmp_path / "out.csv")
+
+    data = pd.read_csv(tmp_path / "simulated_data.csv")
+    assert table_of("states", "--filtered")["health"].corr(data["true_health"]) > 0.8
+    assert (
+        0.92
+        < table_of("forecast", "--one-step").query("outcome == 'y3'").eval("lower < observed < upper").mean()
+        < 0.98
+    )
+    effect = table_of("effects", "--overall", "--draws", "100").set_index("outcome").loc["y3"]
+    assert abs(effect["effect"] + data["true_treatment"].mean()) < 3 * effect["sd"]
+    assert table_of("simulate")["y3"].corr(data["y3"]) > 0.4
+
     assert "iteration limit" in run(*command, "--likelihood", "laplace", "--max-iterations", "2", status=1).stderr
     assert json.loads((tmp_path / "fit/summary.json").read_text())["converged"] is False
 

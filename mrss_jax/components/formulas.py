@@ -109,6 +109,11 @@ class ColumnMaker:
             by_term[term] = [self._product(term, parts) for parts in itertools.product(*options)]
         return [column for term in terms for column in by_term[term]]
 
+    def known(self, terms: Sequence[Term]) -> np.ndarray:
+        """The rows in which no factor of these terms, whose `columns` have been made, is missing."""
+        factors = {factor for term in terms for factor in term.factors if factor.column != term.state}
+        return ~np.isnan(sum((self._values[factor] for factor in factors), np.zeros(len(self._panel))))
+
     def _product(self, term: Term, parts: Sequence[_Part]) -> Column:
         labels, values = [label for label, _ in parts], np.ones(len(self._panel))
         for _, part in parts:

@@ -3,6 +3,7 @@
 Arrays are [row, ..., subject]. `build_system` makes a `System` from parameters and a design.
 """
 
+from mrss_jax.kernels.filtering import filter_states
 from mrss_jax.kernels.importance import SampledLikelihood, sample_states, sampled_likelihood
 from mrss_jax.kernels.laplace import Posterior, laplace_likelihood, laplace_posterior
 from mrss_jax.kernels.outcomes import Outcomes
@@ -16,6 +17,7 @@ __all__ = [
     "SampledLikelihood",
     "System",
     "build_system",
+    "filter_states",
     "laplace_likelihood",
     "laplace_posterior",
     "sample_states",

@@ -36,9 +36,9 @@ class SampledLikelihood(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="draws")
-def sample_states(key: Array, system: System, outcomes: Outcomes, draws: int) -> Array:
+def sample_states(key: Array, system: System, outcomes: Outcomes, draws: int, start: Array | None = None) -> Array:
     """Draws from the Gaussian approximation, as [draw, row, state, subject]: exact for Gaussian outcomes."""
-    _, filtered, means = Approximation.at(system, outcomes, differentiable_mode(system, outcomes))
+    _, filtered, means = Approximation.at(system, outcomes, differentiable_mode(system, outcomes, start))
     _, departures = _scan_departures(
         key, system, filtered, draws, lambda _, departure, row: (None, departure), None, None
     )

@@ -270,7 +270,7 @@ def test_bad_values(column, value, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"family": "gamma"}, "outcome 'y': unknown family 'gamma'"),
+        ({"family": "weibull"}, "outcome 'y': unknown family 'weibull'"),
         ({"formula": "x"}, "state 's' is in no outcome's formula"),
         ({"formula": "y ~ s"}, "right-hand side only"),
         ({"formula": "s + + ("}, "cannot read the formula"),

@@ -149,7 +149,7 @@ def central_difference(function, point, direction, step=1e-6):
 
 
 def along(gradient, direction):
-    return sum(map(jnp.vdot, gradient, direction))
+    return sum(map(jnp.vdot, jax.tree.leaves(gradient), jax.tree.leaves(direction)))
 
 
 @pytest.mark.parametrize("families", [MIXED, GAUSSIAN])
@@ -165,7 +165,7 @@ def test_laplace_gradient_and_hessian_match_finite_differences(families):
         return kernels.laplace_likelihood(build_system(parameters, design), outcomes) @ jnp.array([1.0, 0.5, 2.0])
 
     gradient, direction = jax.jit(jax.grad(total)), random_direction(parameters, rng)
-    for name in Parameters._fields:
+    for name in Parameters._fields[:-1]:  # There are no ordinal widths here.
         only = jax.tree.map(np.zeros_like, direction)._replace(**{name: getattr(direction, name)})
         assert_allclose(along(gradient(parameters), only), central_difference(total, parameters, only), rtol=1e-6)
     second = along(jax.jvp(gradient, (parameters,), (direction,))[1], direction)
