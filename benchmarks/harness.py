@@ -53,14 +53,18 @@ def has_peer(package: str) -> bool:
 
 
 def timed(job: Callable[[], Any], repeats: int = 7) -> tuple[Any, dict[str, float]]:
-    """The result, the median of the later runs, and how much longer the first took."""
     seconds = []
     for _ in range(1 + repeats):
         began = time.perf_counter()
         result = job()
         seconds.append(time.perf_counter() - began)
+    return result, summarise(seconds)
+
+
+def summarise(seconds: list[float]) -> dict[str, float]:
+    """The median of the later runs, and how much longer the first took."""
     run = statistics.median(seconds[1:])
-    return result, {"compile": max(seconds[0] - run, 0), "run": run}
+    return {"compile": max(seconds[0] - run, 0), "run": run}
 
 
 def print_rows(title: str, rows: list[tuple[str, dict[str, Any] | None, float | None]]) -> None:

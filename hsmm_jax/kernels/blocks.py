@@ -20,10 +20,10 @@ class Block(NamedTuple):
     days: Array  # [day]
     log_emissions: Array  # [day, state, subject]
 
-    def emissions(self, ring: Semiring, lengths: Array) -> tuple[Array, Array]:
-        """The emissions over each day's largest, and the log of that largest, [day, subject]."""
+    def emissions(self, ring: Semiring, lengths: Array, largest: Array | None = None) -> tuple[Array, Array]:
+        """The emissions over each day's largest, and the log of that largest, [day, subject], unless it is given."""
         logs = jnp.where(self.days[:, None, None] < lengths, self.log_emissions, 0.0)
-        largest = lax.stop_gradient(logs.max(1))
+        largest = lax.stop_gradient(logs.max(1)) if largest is None else largest
         return ring.from_log(logs - jnp.where(largest == -jnp.inf, 0.0, largest)[:, None]), largest
 
 

@@ -52,13 +52,13 @@ def smooth(
         emissions, log_scale = block.emissions(ring, lengths)
         front, mass = forward.advance(front, emissions)
         loglik += ring.to_log(front.total) + log_scale.sum(0)
-        return (front, loglik), (mass.entering, mass.leaving, front.total)
+        return (front, loglik), (mass.entering, mass.leaving, front.total, log_scale)
 
     def step_back(
-        carry: _Backward, block: Block, entering: Array, leaving: Array, total: Array
+        carry: _Backward, block: Block, entering: Array, leaving: Array, total: Array, log_scale: Array
     ) -> tuple[_Backward, tuple]:
         # Within this step, days run from the block's last to its first.
-        emissions, observed = block.emissions(ring, lengths)[0], block.days[::-1, None, None] < lengths
+        emissions, observed = block.emissions(ring, lengths, log_scale)[0], block.days[::-1, None, None] < lengths
         front, future = backward.advance(carry.front, emissions[::-1])
         weight = ring.times(carry.weight, ring.divide(carry.front.total, total))
         entering, leaving = ring.times(entering[::-1], weight), ring.times(leaving[::-1], weight)
