@@ -57,7 +57,7 @@ def test_hsmm_demo_label_and_score(tmp_path):
     )
     assert max(events["day"][events["user"] == 1].max(), cycles["last"][cycles["user"] == 1].max()) == 99
     assert list(forecast)[:5] == ["user", "next_period", "lower", "upper", "p_pregnant"]
-    assert (forecast["lower"] > 730).all()
+    assert (forecast["lower"] > 730).tolist() == [False] + [True] * 23  # The first user's last day is excluded.
     assert not users["poor_fit"].any()
 
     run("hsmm-jax", "score", source, "--out", tmp_path / "new/scores.tsv")

@@ -11,7 +11,6 @@ from hsmm_jax.kernels.passage import REACHED
 from hsmm_jax.reproductive.states import LONGEST_PERIOD, POST_PARTUM, PREGNANT
 
 HORIZON, POST_PARTUM_HORIZON = 200, 1200  # days, beyond which next to nothing is left
-SURELY_PREGNANT = 0.99
 
 
 def next_periods(decoder: Batches, level: float, distribution: bool) -> pd.DataFrame:
@@ -36,14 +35,10 @@ def next_periods(decoder: Batches, level: float, distribution: bool) -> pd.DataF
         ahead = np.where(has_born & (lengths > 0), POST_PARTUM_HORIZON, HORIZON)
         lanes = decoder.looking_ahead(lanes, smoothed, ahead.max())
         table = np.pad(lanes.table, ((0, ahead.max()), (0, 0), (0, 0)))
-        is_open = (now[pregnant].sum(0) < SURELY_PREGNANT) & (now[~pregnant & ~post_partum].sum(0) + has_born > 1e-6)
-        ruled_out = (pregnant | (post_partum & ~has_born[:, None])) & is_open[:, None]
+        ruled_out = (pregnant | (post_partum & ~has_born[:, None])) & (lengths[:, None] > 0)
         table[lengths - 1, :, lane] -= np.where(ruled_out, np.inf, 0.0)[:, lanes.states]
-        reached = np.asarray(
-            lanes._replace(table=table)
-            .passage(np.array([menses, implanting])[:, lanes.states], ahead)
-            .probabilities[:, REACHED]
-        )
+        passage = lanes._replace(table=table).passage(np.array([menses, implanting])[:, lanes.states], ahead)
+        reached, is_open = np.asarray(passage.probabilities)[:, REACHED], np.isfinite(passage.log_predictive).all(0)
         for own, subject in enumerate(lanes.batch.subjects):
             pmf = np.diff(reached[lengths[own] : lengths[own] + ahead[own], own], prepend=0.0).clip(0)
             pmfs[subject] = pmf / pmf.sum() if is_open[own] and pmf.sum() > 0 else np.full(1, np.nan)
