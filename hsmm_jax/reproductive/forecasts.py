@@ -38,7 +38,10 @@ def next_periods(decoder: Batches, level: float, distribution: bool) -> pd.DataF
         ruled_out = (pregnant | (post_partum & ~has_born[:, None])) & (lengths[:, None] > 0)
         table[lengths - 1, :, lane] -= np.where(ruled_out, np.inf, 0.0)[:, lanes.states]
         passage = lanes._replace(table=table).passage(np.array([menses, implanting])[:, lanes.states], ahead)
-        reached, is_open = np.asarray(passage.probabilities)[:, REACHED], np.isfinite(passage.log_predictive).all(0)
+        reached, is_open = (
+            np.asarray(passage.probabilities)[:, REACHED],
+            np.isfinite(np.asarray(passage.log_predictive).sum(0)),
+        )
         for own, subject in enumerate(lanes.batch.subjects):
             pmf = np.diff(reached[lengths[own] : lengths[own] + ahead[own], own], prepend=0.0).clip(0)
             pmfs[subject] = pmf / pmf.sum() if is_open[own] and pmf.sum() > 0 else np.full(1, np.nan)
