@@ -10,7 +10,6 @@ import pandas as pd
 
 from benchmarks.harness import PEERS, has_peer, print_rows, run_on_one_core, run_ours, timed
 from mrss_jax import MRSS
-from mrss_jax.components.parameters import split_arrays
 from mrss_jax.examples import PAPER_PARAMETERS, paper_data, paper_model
 from mrss_jax.inference.start import starting_values
 from mrss_jax.study import Study
@@ -57,7 +56,7 @@ def export(case: str, folder: str) -> dict[str, Any]:
     study = Study(model, data)
     table, times = study.parameters, int(study.panel.lengths[0])
     start, free = (
-        split_arrays(table.to_flat(values), table.shapes) for values in (starting_values(study).values, table.free)
+        table.layout.split(table.to_flat(values)[:, 0]) for values in (starting_values(study).values, table.free)
     )
     gate = np.array([np.flatnonzero(start.loadings[:, state].any(0))[0] for state in range(len(model.states))])
     known_start = not free.initial_variance.any()
@@ -86,7 +85,7 @@ def export(case: str, folder: str) -> dict[str, Any]:
             "known_start": int(known_start),
         },
         "start": by_name(start, lambda values: np.log(np.where(values > 0, values, 1))) | {"states": states},
-        "free": by_name(free, lambda values: values) | {"states": random},
+        "free": by_name(free._make(part > 0 for part in free), lambda values: values) | {"states": random},
     }
     (Path(folder) / "case.json").write_text(json.dumps(content, default=lambda array: array.tolist()))
     return {}
@@ -99,7 +98,9 @@ def ours(folder: str, job: str) -> dict[str, Any]:
     )
     if job == "sampled":
         return timed(lambda: MRSS(**settings).log_likelihood(data, PAPER_PARAMETERS, draws=1000))[1]
-    fit, times = timed(lambda: MRSS(**settings).fit(data, likelihood="laplace"), repeats=5)
+    fit, times = timed(
+        lambda: MRSS(**settings).fit(data, likelihood="laplace" if job == "fit" else "sampled"), repeats=5
+    )
     return times | {"loglik": fit.loglik, "status": fit.message}
 
 
@@ -122,6 +123,8 @@ def compare(scratch: Path) -> None:
         ]
         if case == "40 x 30":
             sampled = run_ours("benchmarks.mrss:ours", scratch, "sampled")
+            default = run_ours("benchmarks.mrss:ours", scratch, "default")
+            rows.append(("ours: default, sampled fit (target 1x)", default, peer and peer["run"]))
             rows.append(("TMB: one Laplace value and gradient", peer and peer | {"run": peer["evaluation"]}, None))
             rows.append(("ours: sampled, 1,000 draws (target 0.25x)", sampled, peer and peer["evaluation"]))
         print_rows(f"MRSS, {case}", rows)

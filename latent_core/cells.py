@@ -17,7 +17,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "."})
 _BINARY = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_CLOCK = re.compile(r"[t ]\s*(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?)\s*(?:z|utc|[+-]\d\d:?(?:\d\d)?)?$")
+_CLOCK = re.compile(r"[t ]\s*(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?)\s*(z|utc|[+-]\d\d:?(?:\d\d)?)?$")
 _DATE_FORMATS = ["%Y %m %d", "%y %m %d", "%Y%m%d"] + [
     f"{day_and_month} {year}"
     for day_and_month in ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
@@ -53,6 +53,13 @@ def as_text(value: object) -> str:
 def plain_text(text: str) -> str:
     """Lower case, with one spelling of each accent, digit and minus sign."""
     return unicodedata.normalize("NFKC", text).casefold().replace("\N{MINUS SIGN}", "-")
+
+
+def is_missing(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind in "biuf":
+        return column.isna().to_numpy()
+    cells = _Distinct(column)
+    return cells.spread([text in MISSING for text in cells.texts], True) > 0
 
 
 def parse_numbers(column: pd.Series) -> np.ndarray:
@@ -145,6 +152,36 @@ def parse_times(column: pd.Series, *, ignore_clock: bool = False) -> tuple[np.nd
     return steps.astype(np.int64), is_date
 
 
+def parse_instants(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Seconds since 1970 on the local clock, and how many that clock is ahead of UTC; NaN where no zone is given."""
+    if column.dtype.kind == "M":
+        local, universal = column.dt.tz_localize(None), column.dt.tz_convert(None) if column.dt.tz else pd.NaT
+        seconds, offsets = ((local - origin).dt.total_seconds().to_numpy() for origin in (pd.Timestamp(0), universal))
+    else:
+        cells = _Distinct(column)
+        clocks = np.reshape([_read_clock(cells, index) for index in range(len(cells.texts))], (-1, 2))
+        seconds = 86_400 * _days_from_text(cells, ignore_clock=True) + cells.spread(clocks[:, 0], 0)
+        offsets = cells.spread(clocks[:, 1], np.nan)
+    refuse_where(np.isnan(seconds), lambda row: "the time is missing")
+    return seconds, offsets
+
+
+def _read_clock(cells: _Distinct, index: int) -> tuple[float, float]:
+    """Seconds since midnight, and the zone's offset."""
+    if not (found := _CLOCK.search(cells.texts[index])):
+        return 0.0, np.nan
+    clock, zone = found[1].strip(), found[2]
+    hours, minutes, seconds, *_ = *map(float, clock.rstrip("apm ").split(":")), 0.0
+    if hours > (12 if clock.endswith("m") else 23) or minutes > 59 or seconds >= 61:
+        raise cells.refuse(index, "has no such time of day")
+    if clock.endswith("m"):
+        hours = hours % 12 + 12 * clock.endswith("pm")
+    offset = np.nan if zone is None else 0.0
+    if zone and zone[0] in "+-":
+        offset = 3600 * float(zone[:3]) + 60 * float(zone[0] + (zone[3:].lstrip(":") or "0"))
+    return 3600 * hours + 60 * minutes + seconds, offset
+
+
 def _holds_dates(cells: _Distinct) -> bool:
     dates = [
         not _NUMBER.fullmatch(text) or bool(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", text))
@@ -159,7 +196,9 @@ def _days_from_text(cells: _Distinct, ignore_clock: bool) -> np.ndarray:
     for index, text in enumerate(cells.texts):
         clock = _CLOCK.search(text)
         if clock and not ignore_clock and clock[1].strip("0:. ") not in ("", "12:00 am", "12:00:00 am"):
-            raise cells.refuse(index, "has a time of day; give whole dates, or number the time steps")
+            raise cells.refuse(
+                index, "has a time of day; give whole dates, number the time steps, or state their length"
+            )
         texts.append(re.sub(r"[-/.,\s]+", " ", text[: clock.start()] if clock else text).strip())
     missing = np.array([text in MISSING for text in cells.texts])
     readings = []

@@ -14,6 +14,7 @@ from latent_core.errors import InputError
 
 if TYPE_CHECKING:
     import duckdb
+    from matplotlib.figure import Figure
 
 FilePath = str | os.PathLike[str]
 
@@ -99,6 +100,17 @@ def table_format(path: Path) -> str:
     raise InputError(
         f"{path}: a table's name must end in .parquet, or in .csv, .tsv or .txt with or without .gz or .zst"
     )
+
+
+def picture_format(path: Path) -> str:
+    if (extension := path.suffix.lower()) not in (".png", ".pdf", ".svg"):
+        raise InputError(f"{path}: a picture's name must end in .png, .pdf or .svg")
+    return extension[1:]
+
+
+def write_picture(figure: "Figure", path: Path) -> None:
+    with writing(path) as scratch:
+        figure.savefig(scratch, format=picture_format(path))
 
 
 def read_text(path: FilePath) -> str:

@@ -52,24 +52,29 @@ class Optimum:
 
 
 def maximise(
-    objective: Objective, start: Point, most_iterations: int, information: np.ndarray | None = None
+    objective: Objective,
+    start: Point,
+    most_iterations: int,
+    information: np.ndarray | None = None,
+    rough: Objective | None = None,
 ) -> Optimum:
-    """Climb from `start`, whose value must be finite. `information` is minus the Hessian there, if known."""
+    """Climb from `start`, whose value must be finite. `information` is minus the Hessian there, if known.
+
+    `rough` is a cheaper objective with much the same Hessian.
+    """
     point, iterations, polish = start, 0, False
-    parameters, subjects = start.scores.shape
-    if information is None and subjects < 1.5 * parameters:
-        information = _information(objective, point, np.eye(parameters) / 100)
+    parameters, rough = len(start.position), rough or objective
+    information = first_information(rough, point) if information is None else information
     while True:
         # A Hessian costs an evaluation per parameter, so a climb that has cost twice that gets a new one.
         before, budget = point, min(2 * parameters + 10, most_iterations - iterations)
-        point, steps = _climb(objective, point, information, budget, 1e-14 if polish else GAIN_TOLERANCE / 10)
+        point, steps = climb(objective, point, information, budget, 1e-14 if polish else GAIN_TOLERANCE / 10)
         iterations += steps
-        point = _better(objective(point.position), point, slack=np.inf)  # Differences need a settled gradient.
-        information = _information(objective, point, _unit_steps(point, information))
+        information = information_at(rough, point.position, unit_steps(point, information))
         if information is None:
             return Optimum(point, "stalled", iterations, None)
         curvatures, axes = np.linalg.eigh(information)
-        is_level = ((point.gradient @ axes) ** 2 / np.maximum(abs(curvatures), FLAT)).sum() / 2 < GAIN_TOLERANCE
+        is_level = promised_gain(point, information) < GAIN_TOLERANCE
         # Beside a curved ridge, what is left of the gradient can pass for curvature along it.
         if is_level and curvatures[0] > FLAT + (0 if polish else 10 * np.linalg.norm(point.gradient)):
             return Optimum(point, "converged", iterations, information)
@@ -85,18 +90,47 @@ def maximise(
         polish = is_stuck or is_level
 
 
+def judge(objective: Objective, point: Point, iterations: int, limit: int, tolerance: float) -> Optimum:
+    """The verdict on where some other method ended: a peak, if a Newton step would gain less than `tolerance`."""
+    information = information_at(objective, point.position, unit_steps(point, first_information(objective, point)))
+    status: Status = "iteration limit" if iterations >= limit else "stalled"
+    if information is not None and promised_gain(point, information) < tolerance:
+        is_peak = np.linalg.eigvalsh(information)[0] > FLAT + 10 * promised_gain(point, information)
+        status = "converged" if is_peak else "undetermined"
+    return Optimum(point, status, iterations, information)
+
+
+def promised_gain(point: Point, information: np.ndarray) -> float:
+    curvatures, axes = np.linalg.eigh(information)
+    return ((point.gradient @ axes) ** 2 / np.maximum(abs(curvatures), FLAT)).sum() / 2
+
+
+def first_information(objective: Objective, point: Point) -> np.ndarray | None:
+    """None where there are subjects enough for the spread of their scores to stand in for it."""
+    parameters, subjects = point.scores.shape
+    return information_at(objective, point.position, np.eye(parameters) / 100) if subjects < 1.5 * parameters else None
+
+
+def newton_step(objective: Objective, point: Point, information: np.ndarray, among: Any = slice(None)) -> Point:
+    """In the coordinates `among`, and shortened until it gains."""
+    direction, units = np.zeros_like(point.position), unit_steps(point, information[among][:, among])
+    direction[among] = units @ (point.gradient[among] @ units)
+    slope = direction @ point.gradient
+    return (backtrack(objective, point, direction, slope) if slope > 1e-12 else None) or point
+
+
 def _better(candidate: Point, current: Point, slack: float) -> Point:
     return candidate if candidate.value > current.value - slack else current
 
 
-def _climb(
+def climb(
     objective: Objective, point: Point, information: np.ndarray | None, most_steps: int, tolerance: float
 ) -> tuple[Point, int]:
     """L-BFGS steps with backtracking, until one promises less than `tolerance` or none succeeds."""
     memory, fresh = None, True
     for step in range(most_steps):
         with jax.enable_x64(True):
-            units = _unit_steps(point, information)
+            units = unit_steps(point, information)
             direction, memory = _direction(
                 memory or _forget(point.position), point.position, point.gradient, units, np.linalg.inv(units)
             )
@@ -142,23 +176,23 @@ def _direction(memory: Any, position: Array, gradient: Array, units: Array, inve
     return -units @ descent, recast(memory, units.T, inverse)
 
 
-def _unit_steps(point: Point, information: np.ndarray | None) -> np.ndarray:
+def unit_steps(point: Point, information: np.ndarray | None) -> np.ndarray:
     """Uncorrelated steps of about one standard error, as columns."""
     if information is None:
         centred = point.scores - point.scores.mean(1, keepdims=True)
         curvatures, axes = np.linalg.eigh(centred @ centred.T)
         return axes / np.sqrt(abs(curvatures) + 1)
     curvatures, axes = np.linalg.eigh(information)
-    return axes / np.sqrt(abs(curvatures) + FLAT)
+    return axes / np.sqrt(np.maximum(abs(curvatures), FLAT))
 
 
-def _information(objective: Objective, point: Point, units: np.ndarray) -> np.ndarray | None:
+def information_at(objective: Objective, position: np.ndarray, units: np.ndarray) -> np.ndarray | None:
     """Minus the Hessian, by differences of the exact gradient; None if the likelihood fails nearby."""
-    changes = []
+    point, changes = objective(position), []  # Evaluated anew, since differences need a settled gradient.
     for unit in units.T:
         size = _DIFFERENCE / max(1.0, 10 * np.linalg.norm(unit))
         nearby = objective(point.position + size * unit)
-        if not np.isfinite(nearby.value):
+        if not np.isfinite(nearby.value + point.value):
             return None
         changes.append((point.gradient - nearby.gradient) @ units / size)
     whitened, inverse = np.array(changes), np.linalg.inv(units)

@@ -4,13 +4,14 @@ import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from latent_core import cells
 from latent_core.cells import BadCellError
+from latent_core.clock import Clock
 from latent_core.errors import InputError, choices
 from latent_core.files import FilePath, index_as_columns, read_table
 
@@ -36,8 +37,13 @@ def find_column(table: pd.DataFrame, name: str) -> pd.Series | None:
 class Panel:
     """Rows sorted by subject and then time. Every array here, and every method's, is in that order."""
 
-    def __init__(self, table: Table, subject: str, time: str, *, ignore_clock: bool = False) -> None:
+    def __init__(
+        self, table: Table, subject: str, time: str, *, ignore_clock: bool = False, step: str | float | None = None
+    ) -> None:
+        """Without a `step`, times are whole numbers or whole dates."""
         self._table, self.subject, self.time = as_frame(table), subject, time
+        self._clock, self._times = None if step is None else Clock.of(step), pd.Index([])
+        self._replaced: dict[str, pd.Series] = {}
         names, times = self._unsorted(subject), self._unsorted(time)
         if not len(names):
             raise InputError("the table has no rows")
@@ -49,12 +55,15 @@ class Panel:
             row = int(np.argmax(codes < 0)) if len(codes) else 0
             raise InputError(f"column '{subject}', data row {row + 1}: the subject is missing")
         try:
-            steps, self.has_dates = cells.parse_times(times, ignore_clock=ignore_clock)
+            if self._clock is None:
+                steps, self.has_dates = cells.parse_times(times, ignore_clock=ignore_clock)
+            else:
+                (steps, self._times), self.has_dates = self._clock.read(times), self._clock.unit is not None
         except BadCellError as bad:
             where = f"{subject} '{self.subjects[codes[bad.row]]}', data row {bad.row + 1}"
             raise InputError(f"column '{time}', {where}: {bad.problem}") from None
 
-        self._order = np.lexsort((steps, codes))
+        self._order = np.lexsort((steps if self._clock is None else self._times.argsort(kind="stable").argsort(), codes))
         self.codes, self.steps = codes[self._order], steps[self._order]
         self.lengths = np.bincount(self.codes)
         self.starts = np.cumsum(self.lengths) - self.lengths
@@ -67,16 +76,23 @@ class Panel:
         return [str(header).strip() for header in self._table.columns]
 
     def has(self, name: str) -> bool:
-        return find_column(self._table, name) is not None
+        return name in self._replaced or find_column(self._table, name) is not None
 
-    def with_constant(self, name: str, value: object) -> "Panel":
-        """The same rows, with one value throughout a column."""
+    def with_column(self, name: str, values: Any) -> "Panel":
+        """The same rows, with these values in a column, or one value throughout."""
         other = copy.copy(self)
-        other._table = self._table.drop(columns=self._unsorted(name).name).assign(**{name: value})
+        other._replaced = self._replaced | {name: pd.Series(values, pd.RangeIndex(len(self)))}
+        return other
+
+    def take(self, rows: np.ndarray) -> "Panel":
+        """These rows, in this order, to read columns from."""
+        other = copy.copy(self)
+        other._order, other.codes, other.steps = self._order[rows], self.codes[rows], self.steps[rows]
+        other._replaced = {name: column.iloc[rows] for name, column in self._replaced.items()}
         return other
 
     def column(self, name: str) -> pd.Series:
-        return self._unsorted(name).iloc[self._order]
+        return self._replaced[name] if name in self._replaced else self._unsorted(name).iloc[self._order]
 
     def numbers(self, name: str) -> np.ndarray:
         with self._locating(name):
@@ -89,9 +105,7 @@ class Panel:
     def optional_steps(self, name: str) -> np.ndarray:
         """A second column of times, with NaN for an empty cell. It is read beside the first, so that dates agree."""
         column = self.column(name)
-        given = (
-            column.notna().to_numpy() & ~column.astype(str).str.strip().str.casefold().isin(cells.MISSING).to_numpy()
-        )
+        given = ~cells.is_missing(column)
         both = pd.concat(
             [
                 self.column(self.time).astype(object),
@@ -120,10 +134,21 @@ class Panel:
     def show_time(self, step: int) -> str:
         return str(np.datetime64(int(step), "D") if self.has_dates else step)
 
+    def show_row(self, row: int) -> str:
+        return self.show_time(self.steps[row]) if self._clock is None else cells.as_text(self._times[self._order[row]])
+
     def keys(self, codes: np.ndarray, steps: np.ndarray) -> pd.DataFrame:
         """The subject and time columns of a result."""
-        times = steps.astype("datetime64[D]").astype("datetime64[s]") if self.has_dates else steps
+        if self._clock is not None:
+            times = self._clock.starts(steps, self._times)
+        else:
+            times = steps.astype("datetime64[D]").astype("datetime64[s]") if self.has_dates else steps
         return pd.DataFrame({self.subject: self.subjects.take(codes), self.time: times})
+
+    def row_keys(self) -> pd.DataFrame:
+        """Those of its own rows, each with its own time within its step."""
+        keys = self.keys(self.codes, self.steps)
+        return keys if self._clock is None else keys.assign(**{self.time: self._times.take(self._order)})
 
     def as_times(self, steps: np.ndarray, *, whole: bool = True) -> pd.Series:
         """Steps, or NaN, as a result shows them. A date is always whole."""
@@ -159,7 +184,7 @@ class Panel:
         try:
             yield
         except BadCellError as bad:
-            subject, time = self.subjects[self.codes[bad.row]], self.show_time(self.steps[bad.row])
+            subject, time = self.subjects[self.codes[bad.row]], self.show_row(bad.row)
             raise InputError(
                 f"column '{name}', {self.subject} '{subject}', {self.time} {time}: {bad.problem}"
             ) from None

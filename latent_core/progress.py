@@ -7,11 +7,15 @@ from tqdm.auto import tqdm
 Status = Literal["converged", "iteration limit", "not finite", "objective fell", "stalled"]
 
 
+def new_bar(title: str, show: bool | None, total: int | None = None, unit: str = "it") -> tqdm:
+    """By default it shows in a terminal or a notebook, and not in a log file."""
+    return tqdm(total=total, desc=title, unit=unit, disable=None if show is None else not show, leave=False)
+
+
 class Progress:
     def __init__(self, start: float, most: int, show: bool | None, title: str = "fitting") -> None:
-        """By default the bar shows in a terminal or a notebook, and not in a log file."""
         self.trace, self.most = [float(start)], most
-        self._bar = tqdm(total=most, desc=title, disable=None if show is None else not show, leave=False)
+        self._bar = new_bar(title, show, most)
 
     def __enter__(self) -> "Progress":
         return self

@@ -1,6 +1,7 @@
 from latent_core.errors import InputError, NumericalError
 from latent_core.files import read_table, write_table
 from mrss_jax import examples, kernels
+from mrss_jax.comparison import compare
 from mrss_jax.model import MRSS, load_fit
 from mrss_jax.results import Fit
 
@@ -9,6 +10,7 @@ __all__ = [
     "Fit",
     "InputError",
     "NumericalError",
+    "compare",
     "examples",
     "kernels",
     "load_fit",

@@ -1,23 +1,28 @@
 """The mixed-response state-space model, on pandas tables."""
 
+import itertools
 import tomllib
-from collections.abc import Mapping
-from typing import get_args
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from latent_core.documents import as_count, as_seed, build
-from latent_core.errors import InputError, naming, require_one_of
+from latent_core.documents import as_mapping, as_names, as_seed, build
+from latent_core.errors import InputError, naming
 from latent_core.files import FilePath, read_text
-from latent_core.panel import Table
+from latent_core.panel import Table, as_frame
+from mrss_jax.batched import Batched
+from mrss_jax.comparison import compare
+from mrss_jax.components.resizing import resized_settings
 from mrss_jax.components.specification import Specification
-from mrss_jax.inference.fit import Method, estimate
+from mrss_jax.inference.options import Method, Options
 from mrss_jax.likelihood import Likelihood
-from mrss_jax.results import Fit, read_fit
-from mrss_jax.simulate import simulate_study
+from mrss_jax.results import Fit
+from mrss_jax.sampling import Sampler, rounds_for
+from mrss_jax.saving import saved_fields
+from mrss_jax.simulate import simulate_design
 from mrss_jax.study import Levels, Study
-
-MOST_DRAWS = 100_000
 
 
 class MRSS(Specification):
@@ -25,7 +30,7 @@ class MRSS(Specification):
 
     `outcomes` gives each outcome's `family` and `formula`. A term that names one of the `states` is a
     loading, `a:treatment` is a loading multiplied by column `a`, and any other term is a covariate.
-    `fixed` holds parameters at given values; fix one loading of each state to set its scale.
+    `fixed` holds parameters at given values. docs/mrss.md has the other settings.
 
     The methods take `data`, a DataFrame or a file with the columns `subject` and `time` and those
     that the formulas name. Outcomes may have empty cells, and times may have gaps. Where a table may lack
@@ -48,18 +53,48 @@ class MRSS(Specification):
         *,
         likelihood: Method = "sampled",
         start: Mapping[str, float] | None = None,
-        draws: int = 1000,
+        starts: int = 1,
+        optimiser: Any = "lbfgs",
+        batch_size: int | None = None,
+        draws: int | None = None,
         seed: int = 0,
         max_iterations: int = 1000,
+        progress: bool | None = None,
     ) -> Fit:
-        """Maximum likelihood, from starting values found in the data, or from those in `start`.
+        """Maximum likelihood, from values found in the data or given in `start`, and from further random `starts`.
 
-        "sampled" corrects the Laplace approximation by importance sampling, with `draws` per subject.
+        The Laplace approximation is maximised by "lbfgs", "blocks", "em", "adam" or any optax `optimiser`; the last two
+        can take minibatches of subjects. "sampled" then corrects it by importance sampling, by default with as many
+        `draws` per subject as make the Monte Carlo error negligible.
         """
-        method = self._method(likelihood, draws, seed)
-        study, limit = Study(self, data), as_count(max_iterations, "max_iterations", 0, 10**9)
-        estimates = estimate(study, method, {} if start is None else start, draws, seed, limit)
-        return Fit.of(study, estimates, "exact" if self._is_gaussian else method)
+        options = Options(
+            likelihood=likelihood,
+            start=start,
+            starts=starts,
+            optimiser=optimiser,
+            batch_size=batch_size,
+            draws=draws,
+            seed=seed,
+            max_iterations=max_iterations,
+            progress=progress,
+        )
+        return Fit.to(Study(self, data), options)
+
+    def with_states(self, **counts: int) -> "MRSS":
+        """With so many states of each named kind: `health=2` adds `health_2`, and `treatment=0` removes that state."""
+        return MRSS(**resized_settings(self, counts))
+
+    def over_states(self, counts: Mapping[str, Sequence[int]]) -> "dict[str, MRSS]":
+        """`with_states` for every combination of the counts, by a name that gives them."""
+        counts = as_mapping(counts, "counts")
+        grid = (dict(zip(counts, own, strict=True)) for own in itertools.product(*map(as_names, counts.values())))
+        models = [(own, self.with_states(**own)) for own in grid]
+        return {", ".join(f"{state}={count:g}" for state, count in own.items()): model for own, model in models}
+
+    def compare_states(self, data: Table, counts: Mapping[str, Sequence[int]], **options: Any) -> pd.DataFrame:
+        """AIC and BIC for the models of `over_states`, as the table of `compare`. The options are those of `fit`."""
+        table = as_frame(data)
+        return compare({name: model.fit(table, **options) for name, model in self.over_states(counts).items()})
 
     def log_likelihood(
         self,
@@ -72,39 +107,30 @@ class MRSS(Specification):
         levels: Levels | None = None,
     ) -> pd.DataFrame:
         """Each subject's `loglik`; "sampled" adds its Monte Carlo `error` and the draws' `effective_size`."""
-        self._method(likelihood, draws, seed)
-        study = Study(self, data, levels)
-        function, values = Likelihood(study), study.parameters.values(parameters)
-        result = (
-            function.laplace(values)
-            if likelihood == "laplace"
-            else function.sampled(values, draws, seed, with_scores=False)
-        )
-        function.require_finite(result.loglik, "at these parameters")
-        table = pd.DataFrame({self.subject: study.panel.subjects, "loglik": result.loglik})
-        return (
-            table if likelihood == "laplace" else table.assign(error=result.error, effective_size=result.effective_size)
-        )
+        options, study = Options(likelihood=likelihood, draws=draws, seed=seed), Study(self, data, levels)
+        values, table = study.parameters.values(parameters), pd.DataFrame({self.subject: study.panel.subjects})
+        if likelihood == "laplace":
+            batched, found = (function := Likelihood(study)).batched, {"loglik": function(values).loglik}
+        else:
+            sampler = Sampler(batched := Batched(study), values, options.seed, with_scores=False)
+            sampled = sampler(values, range(rounds_for(options.draws or 1)))
+            found = {name: np.asarray(getattr(sampled, name)) for name in ("loglik", "error", "effective_size")}
+        batched.require_finite(found["loglik"], "at these parameters")
+        return table.assign(**found)
 
     def simulate(
-        self, design: Table, parameters: Mapping[str, float], *, seed: int = 0, levels: Levels | None = None
+        self,
+        design: Table,
+        parameters: Mapping[str, float] | None = None,
+        *,
+        seed: int = 0,
+        levels: Levels | None = None,
     ) -> pd.DataFrame:
         """Outcomes, and each state as `true_<state>`, for the subjects, times and covariates of `design`."""
-        return simulate_study(self, design, parameters, levels, as_seed(seed))
-
-    @property
-    def _is_gaussian(self) -> bool:
-        return all(outcome.family.is_gaussian for outcome in self.parsed)
-
-    def _method(self, likelihood: Method, draws: int, seed: int) -> Method:
-        """Check the options before any work is done. With only Gaussian outcomes, Laplace is exact."""
-        require_one_of("likelihood", likelihood, get_args(Method))
-        as_seed(seed)
-        if as_count(draws, "draws", 4, MOST_DRAWS) % 2:
-            raise InputError(f"draws come in antithetic pairs, so they must be an even number, not {draws}")
-        return "laplace" if self._is_gaussian else likelihood
+        return simulate_design(self, design, {} if parameters is None else parameters, levels, as_seed(seed))
 
 
 def load_fit(path: FilePath) -> Fit:
     """Open what `Fit.save` wrote."""
-    return read_fit(path, MRSS)
+    fields = saved_fields(path)
+    return build(Fit, fields | {"model": build(MRSS, fields.get("model"), "the model")}, str(path))

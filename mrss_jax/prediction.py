@@ -1,78 +1,155 @@
-"""States and outcomes at given parameters, from the Gaussian approximation of the states' posterior."""
+"""States, forecasts and residuals at given parameters, from the moments of the states' posterior."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from latent_core.errors import NumericalError
-from mrss_jax.likelihood import Given, Likelihood
+from mrss_jax.batched import Batched
+from mrss_jax.components.specification import Outcome
+from mrss_jax.posterior import Moments, Posterior, filtered_moments
+from mrss_jax.rows import leading
 from mrss_jax.signals import Signal
+from mrss_jax.simulate import draw_outcomes, draw_values
 from mrss_jax.study import Study
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
-_DRAWS, _ROWS_AT_ONCE = 4000, 500
+# A large count's law is far narrower than its signal's, so its distribution function needs a fine, even grid.
+_GRID = np.linspace(-7, 7, 281)
+_DRAWS, _ROWS_AT_ONCE = 4000, 200
+_SUMMARIES = "mean", "sd", "lower", "upper", "signal", "signal_sd", "signal_lower", "signal_upper"
 
 
-def state_table(study: Study, parameters: Mapping[str, float], given: Given, level: float) -> pd.DataFrame:
-    mode, covariance = Likelihood(study).states(study.parameters.values(parameters), given)
-    table, reach = study.panel.keys(study.panel.codes, study.panel.steps), ndtri((1 + level) / 2)
+class _Forecast(NamedTuple):
+    """An outcome's signal in some rows, as a normal law."""
+
+    rows: np.ndarray
+    signal: Signal
+    centre: np.ndarray
+    sd: np.ndarray
+
+    def at(self, scores: np.ndarray) -> np.ndarray:
+        return self.centre + self.sd * scores[:, None]
+
+
+def state_table(study: Study, values: np.ndarray, filtered: bool, level: float) -> pd.DataFrame:
+    batched, table, reach = Batched(study), study.panel.row_keys(), ndtri((1 + level) / 2)
+    mean, covariance = (
+        filtered_moments(batched, values)["so far"] if filtered else Posterior(batched, values).smoothed()
+    )
     for index, state in enumerate(study.model.states):
-        centre, sd = mode[:, index], np.sqrt(covariance[:, index, index].clip(0))
-        table[[state, f"{state}_sd", f"{state}_lower", f"{state}_upper"]] = np.c_[
-            centre, sd, centre - reach * sd, centre + reach * sd
-        ]
+        centre, sd = mean[:, index], np.sqrt(covariance[:, index, index].clip(0)) + 0 * mean[:, index]
+        columns = {"": centre, "_sd": sd, "_lower": centre - reach * sd, "_upper": centre + reach * sd}
+        table = table.assign(**{state + suffix: column for suffix, column in columns.items()})
     return table
 
 
 def forecast_table(
-    study: Study, parameters: Mapping[str, float], given: Given, level: float, seed: int
+    study: Study, values: np.ndarray, rows: np.ndarray, one_step: bool, level: float, seed: int
 ) -> pd.DataFrame:
-    """A row for each row and outcome. One whose formula lacks a value there has none."""
-    mode, covariance = Likelihood(study).states(study.parameters.values(parameters), given)
-    rng, tails, tables = np.random.default_rng(seed), [(1 - level) / 2, (1 + level) / 2], []
+    """A row for each of these rows and each outcome. One whose formula lacks a covariate there has no forecast."""
+    flat, rng, tails = (
+        study.parameters.to_flat(values),
+        np.random.default_rng(seed),
+        np.array([1 - level, 1 + level]) / 2,
+    )
+    moments, found = _moments(study, values, one_step), {}
     for outcome in study.model.parsed:
-        signal, observed = Signal.of(study, outcome), study.values[:, study.outcomes.index(outcome)]
-        loadings, offsets = signal.parts(parameters, mode.shape[1])
-        centre = np.where(signal.known, (loadings * mode).sum(1) + offsets, np.nan)
-        sd = np.where(signal.known, np.sqrt(np.einsum("ri,rij,rj->r", loadings, covariance, loadings).clip(0)), np.nan)
-        columns = {
-            "outcome": outcome.name,
-            "observed": np.r_[signal.scores, np.nan][np.nan_to_num(observed, nan=-1).astype(int)]
-            if signal.levels
-            else observed,
-            "mean": signal.sizes
-            * (signal.mean(parameters, centre[:, None] + sd[:, None] * _NODES) @ _WEIGHTS)
-            / _WEIGHTS.sum(),
-        }
-        columns["lower"], columns["upper"] = _predictive_interval(signal, parameters, centre, sd, tails, rng)
-        tables.append(
-            study.panel.keys(study.panel.codes, study.panel.steps).assign(**columns, signal=centre, signal_sd=sd)
-        )
-    return pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)
+        found[outcome.name] = np.full((len(_SUMMARIES), len(study.panel)), np.nan)
+        for own in _forecasts(study, outcome, flat, moments[outcome.name], rows):
+            law, shares = own.signal.law(flat, own.at(_NODES)), _WEIGHTS / _WEIGHTS.sum()
+            mean = shares @ (means := law.mean())
+            sd = np.sqrt((shares @ (law.var() + (means - mean) ** 2)).clip(0))
+            if outcome.family.is_gaussian:
+                ends = mean + ndtri(tails)[:, None] * sd
+            else:
+                draws = draw_values(own.signal, flat, own.at(ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)), rng)
+                ends = np.quantile(own.signal.scored(draws), tails, 0, method="inverted_cdf")
+            found[outcome.name][:, own.rows] = mean, sd, *ends, own.centre, own.sd, *own.at(ndtri(tails))
+    _average_over_gates(study, flat, moments, rows, tails, rng, found)
+    return _by_outcome(study, rows, {name: dict(zip(_SUMMARIES, own, strict=True)) for name, own in found.items()})
 
 
-def _predictive_interval(
-    signal: Signal,
-    parameters: Mapping[str, float],
-    centre: np.ndarray,
-    sd: np.ndarray,
-    tails: list[float],
+def residual_table(study: Study, values: np.ndarray, seed: int) -> pd.DataFrame:
+    """Each value's place in its one-step forecast, as a normal score (Dunn and Smyth 1996).
+
+    A discrete value covers a range of places, from which one is drawn.
+    """
+    flat, rng, found = study.parameters.to_flat(values), np.random.default_rng(seed), {}
+    moments, shares = _moments(study, values, one_step=True), np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
+    for outcome in study.model.parsed:
+        observed, columns = study.values[:, study.outcomes.index(outcome)], np.full((2, len(study.panel)), np.nan)
+        for own in _forecasts(study, outcome, flat, moments[outcome.name], np.flatnonzero(~np.isnan(observed))):
+            seen, law = observed[own.rows], own.signal.law(flat, own.at(_GRID))
+            if outcome.family.is_gaussian:
+                residuals = (seen - own.centre) / np.hypot(own.sd, own.signal.law(flat, own.centre).std())
+            else:
+                place = shares @ law.cdf(seen)
+                if outcome.family.is_discrete:
+                    place -= rng.random(len(seen)) * (place - shares @ law.cdf(seen - 1))
+                residuals = ndtri(place.clip(1e-12, 1 - 1e-12))
+            columns[:, own.rows] = own.centre, residuals
+        found[outcome.name] = {"signal": columns[0], "residual": columns[1]}
+    table = _by_outcome(study, np.arange(len(study.panel)), found)
+    return table[table["observed"].notna()].reset_index(drop=True)
+
+
+def _moments(study: Study, values: np.ndarray, one_step: bool) -> dict[str, Moments]:
+    """For each outcome. A row's gates say something of its states, so the outcomes that follow them are given those."""
+    if not one_step:
+        return dict.fromkeys(study.model.outcomes, Posterior(Batched(study), values).smoothed())
+    filtered, first = filtered_moments(Batched(study), values), leading(study.model)
+    return {name: filtered["earlier" if name in first else "leading"] for name in study.model.outcomes}
+
+
+def _forecasts(
+    study: Study, outcome: Outcome, flat: np.ndarray, moments: Moments, rows: np.ndarray
+) -> Iterator[_Forecast]:
+    signal = Signal.of(study, outcome)
+    loadings, centre = signal.parts(flat, moments.mean.shape[1])[0], signal.at(flat, moments.mean)
+    sd = np.sqrt(np.einsum("ri,rij,rj->r", loadings, moments.covariance, loadings).clip(0))
+    for own in _in_parts(rows[~np.isnan(centre[rows])], _ROWS_AT_ONCE):
+        yield _Forecast(own, signal.take(own), centre[own], sd[own])
+
+
+def _average_over_gates(
+    study: Study,
+    flat: np.ndarray,
+    moments: dict[str, Moments],
+    rows: np.ndarray,
+    tails: np.ndarray,
     rng: np.random.Generator,
-) -> np.ndarray:
-    family, shape = signal.outcome.family, signal.shape(parameters)
-    if family.is_gaussian:
-        return centre + ndtri(tails)[:, None] * np.sqrt(sd**2 + shape)
-    ends, usable = np.full((2, len(centre)), np.nan), np.flatnonzero(signal.known & (signal.sizes >= 0))
-    spread = ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)
-    for rows in np.split(usable, range(_ROWS_AT_ONCE, len(usable), _ROWS_AT_ONCE)):
-        signals = (centre[rows, None] + sd[rows, None] * spread).ravel()
-        try:
-            draws = family.draw(signals, signal.sizes[rows].repeat(_DRAWS), shape, rng).reshape(-1, _DRAWS)
-        except ValueError:
-            raise NumericalError(
-                f"cannot forecast '{signal.outcome.name}': its signal reaches {signals.max():.3g}"
-            ) from None
-        ends[:, rows] = np.quantile(signal.scores[draws] if signal.levels else draws, tails, 1, method="inverted_cdf")
-    return ends
+    found: dict[str, np.ndarray],
+) -> None:
+    """Where an outcome that gates others is empty, it is drawn along with them."""
+    gated = [outcome for outcome in study.model.parsed if outcome.uses & study.model.outcomes.keys()]
+    if not gated:
+        return
+    (mean, covariance), signals = moments[gated[-1].name], {own.name: Signal.of(study, own) for own in gated}
+    for own in _in_parts(rows[np.isnan([found[name][0, rows] for name in signals]).any(0)], _ROWS_AT_ONCE // 4):
+        sizes, axes = np.linalg.eigh(covariance[own])
+        shocks = rng.standard_normal((_DRAWS, *sizes.shape)) * np.sqrt(sizes.clip(0))
+        states = (mean[own] + np.einsum("rij,drj->dri", axes, shocks)).reshape(-1, sizes.shape[1])
+        panel = study.panel.take(np.tile(own, _DRAWS))
+        drawn = draw_outcomes(study, panel, flat, study.groups[panel.codes], states, rng)
+        for name, signal in signals.items():
+            summaries = [
+                summary
+                for draws in np.reshape([signal.scored(drawn[name][1]), drawn[name][0]], (2, _DRAWS, -1))
+                for summary in (draws.mean(0), draws.std(0), *np.quantile(draws, tails, 0, method="inverted_cdf"))
+            ]
+            found[name][:, own] = np.where(np.isnan(found[name][0, own]), summaries, found[name][:, own])
+
+
+def _in_parts(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def _by_outcome(study: Study, rows: np.ndarray, found: dict[str, dict[str, np.ndarray]]) -> pd.DataFrame:
+    keys, tables = study.panel.row_keys(), []
+    for outcome in study.model.parsed:
+        observed = Signal.of(study, outcome).scored(study.values[:, study.outcomes.index(outcome)])
+        tables.append(keys.assign(outcome=outcome.name, observed=observed, **found[outcome.name]).iloc[rows])
+    return pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)

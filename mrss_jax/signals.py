@@ -1,11 +1,9 @@
-"""An outcome's signal and mean on a table's rows, from named parameters and given states."""
+"""An outcome's signal and law on a table's rows, from parameters and states."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from latent_core.panel import Panel
 from mrss_jax.components.formulas import ColumnMaker
@@ -15,58 +13,77 @@ from mrss_jax.study import Study
 
 @dataclass(frozen=True)
 class Signal:
-    """`known` marks the rows that have every column which the formula needs."""
+    """The methods take `flat`, the parameters as `ParameterTable.to_flat` gives them. Rows lie on the last axis."""
 
     outcome: Outcome
-    levels: Sequence[str] | None  # of an ordinal outcome
-    names: list[str]  # of the coefficients and loadings
-    columns: np.ndarray  # [name, row]
-    states: np.ndarray  # [name]: the state that each multiplies, or -1
+    scores: np.ndarray | None  # an ordinal outcome's levels as numbers: their own, or else 1, 2, ...
+    places: np.ndarray  # [term]: of each coefficient or loading in `flat`
+    states: np.ndarray  # [term]: the state that it multiplies, or -1
+    shape_places: np.ndarray  # of the variance or dispersion, or of the widths below each level's end
+    columns: np.ndarray  # [term, row]
     sizes: np.ndarray  # [row]: trials or exposure
-    known: np.ndarray  # [row]
+    known: np.ndarray  # [row]: whether it has every column that the law needs
+    versions: np.ndarray  # [row]: the column of `flat` that applies, which is usually the group's
 
     @classmethod
-    def of(cls, study: Study, outcome: Outcome, panel: Panel | None = None, *, needed: bool = False) -> "Signal":
-        """On the study's rows, or on the same rows with other values. If `needed`, a missing one is refused."""
-        panel = study.panel if panel is None else panel
-        maker, states = ColumnMaker(panel, study.levels), list(study.model.states)
-        columns = maker.columns(outcome.terms, np.full(len(panel), needed))
+    def of(cls, study: Study, outcome: Outcome, panel: Panel | None = None) -> "Signal":
+        """On the study's rows, or on some of them with other values."""
+        panel, index, table = study.panel if panel is None else panel, study.outcomes.index(outcome), study.parameters
+        maker, levels = ColumnMaker(panel, study.levels), study.ordinal.get(outcome.name)
+        columns = maker.columns(outcome.terms, np.zeros(len(panel), bool))
+        entries, sizes = (
+            [study.entry(index, column) for column in columns],
+            study.checked_sizes(outcome, panel, needed=False),
+        )
         return cls(
             outcome,
-            study.ordinal.get(outcome.name),
-            [f"{outcome.name}~{column.name}" for column in columns],
+            None if levels is None else _as_scores(levels),
+            np.array([table.place(entry) for entry in entries], int),
+            np.array([entry.index[1] if entry.array == "loadings" else -1 for entry in entries], int),
+            table.places.variances[index] if levels is None else table.places.widths[index, : len(levels) - 1],
             np.reshape([column.values for column in columns], (len(columns), len(panel))),
-            np.array([states.index(column.state) if column.state else -1 for column in columns], int),
-            np.ones(len(panel)) if outcome.sizes is None else panel.numbers(outcome.sizes),
-            maker.known(outcome.terms),
+            np.nan_to_num(sizes, nan=1.0),
+            maker.known(outcome.terms) & ~np.isnan(sizes),
+            study.groups[panel.codes],
         )
 
-    def parts(self, parameters: Mapping[str, float], count: int) -> tuple[np.ndarray, np.ndarray]:
+    def take(self, rows: Any) -> "Signal":
+        return replace(
+            self, **{name: getattr(self, name)[..., rows] for name in ("columns", "sizes", "known", "versions")}
+        )
+
+    def parts(self, flat: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The loadings on `count` states, [row, state], and the offsets."""
-        terms = self.columns.T * [parameters[name] for name in self.names]
+        terms = (self.columns * self._by_row(flat[self.places])).T
         return terms @ (self.states[:, None] == np.arange(count)), terms @ (self.states < 0)
 
-    def at(self, parameters: Mapping[str, float], states: np.ndarray) -> np.ndarray:
-        loadings, offsets = self.parts(parameters, states.shape[1])
-        return (loadings * states).sum(1) + offsets
+    def at(self, flat: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """NaN in a row that lacks a column, or that loads on a state which is NaN."""
+        loadings, offsets = self.parts(flat, states.shape[1])
+        return np.where(self.known, np.where(loadings == 0, 0.0, loadings * states).sum(1) + offsets, np.nan)
 
-    def shape(self, parameters: Mapping[str, float]) -> Any:
-        """The variance or dispersion, or the widths of an ordinal outcome's inner levels."""
-        if self.levels:
-            return [parameters[f"width[{self.outcome.name},{level}]"] for level in self.levels[1:-1]]
-        return parameters.get(f"{self.outcome.family.shape}[{self.outcome.name}]")
+    def law(self, flat: np.ndarray, signals: np.ndarray) -> Any:
+        shape = self._by_row(flat[self.shape_places])
+        return self.outcome.family.law(
+            signals, self.sizes, shape if self.scores is None else (shape.cumsum(0).T, self.scores)
+        )
 
-    @property
-    def scores(self) -> np.ndarray:
-        """An ordinal outcome's levels as numbers: their own, or else 1, 2, ..."""
-        try:
-            return np.array(self.levels, float)
-        except ValueError:
-            return np.arange(len(self.levels or ())) + 1.0
+    def mean(self, flat: np.ndarray, signals: np.ndarray) -> np.ndarray:
+        """Per trial or unit of exposure."""
+        return self.outcome.family.mean(signals) if self.scores is None else self.law(flat, signals).mean()
 
-    def mean(self, parameters: Mapping[str, float], signals: np.ndarray) -> np.ndarray:
-        """The outcome's, per trial or unit of exposure."""
-        if not self.levels:
-            return self.outcome.family.mean(signals)
-        ends = np.r_[0, np.cumsum(self.shape(parameters))]
-        return self.scores[0] + special.expit(signals[..., None] - ends) @ np.diff(self.scores)
+    def scored(self, values: np.ndarray) -> np.ndarray:
+        """Values as users count them, with an ordinal level's score in place of its position."""
+        if self.scores is None:
+            return values
+        return np.append(self.scores, np.nan)[np.nan_to_num(values, nan=-1).astype(int)]
+
+    def _by_row(self, by_version: np.ndarray) -> np.ndarray:
+        return by_version if by_version.shape[-1] == 1 else by_version[..., self.versions]
+
+
+def _as_scores(levels: Any) -> np.ndarray:
+    try:
+        return np.array(levels, float)
+    except ValueError:
+        return np.arange(len(levels)) + 1.0

@@ -1,87 +1,151 @@
 """Draws of states and outcomes on a table's subjects, times and covariates."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from latent_core.batches import plan_batches
 from latent_core.errors import InputError, NumericalError
 from latent_core.panel import Panel, Table
-from mrss_jax.components.parameters import split_arrays
-from mrss_jax.components.specification import Specification
-from mrss_jax.kernels import Outcomes, build_system, sample_states
+from mrss_jax.batched import Batched
+from mrss_jax.components.specification import Outcome, Specification
+from mrss_jax.posterior import Posterior, prior_paths
+from mrss_jax.rows import as_panel, given_columns, time_numbers
 from mrss_jax.signals import Signal
 from mrss_jax.study import Levels, Study, ordinal_levels
 
-_build_system = jax.jit(build_system)
 
-
-def simulate_study(
-    model: Specification, design: Table, parameters: Mapping[str, float], levels: Levels | None, seed: int
+def simulate_design(
+    model: Specification, design: Table | Panel, parameters: Mapping[str, float], levels: Levels | None, seed: int
 ) -> pd.DataFrame:
-    panel, rng = Panel(design, model.subject, model.time), np.random.default_rng(seed)
-    needs: dict[str, set[Any]] = {
-        outcome.name: {factor.column for term in outcome.terms for factor in term.factors} | {outcome.sizes} - {None}
-        for outcome in model.parsed
-    }
-    table = panel.keys(panel.codes, panel.steps)
-    for name in sorted(set().union(*needs.values()) - {*needs, *model.states, *table}):
-        table[name] = panel.column(name).array
-    # Until they are drawn, the outcomes hold a value that their families allow.
-    ordinal = {
-        outcome.name: ordinal_levels(outcome, levels, panel)
-        for outcome in model.parsed
-        if outcome.family.name == "ordinal"
-    }
-    table = table.assign(
-        **{
-            outcome.name: ordinal.get(outcome.name, [float(outcome.family.name == "gamma")])[0]
-            for outcome in model.parsed
-        }
-    )
-    study = Study(model, table, levels, ordinal)
-    values = study.parameters.values(parameters)
-    by_name = dict(zip(study.parameters.names, values, strict=True))
-    states = _draw_states(study, values, rng)
-
-    try:  # An outcome that gates others is drawn before them.
-        order = list(
-            TopologicalSorter({name: sorted(used & needs.keys()) for name, used in needs.items()}).static_order()
-        )
-    except CycleError as error:
-        raise InputError(
-            f"cannot simulate outcomes that depend on each other: {', '.join(error.args[1][1:])}"
-        ) from None
-    for outcome in sorted(model.parsed, key=lambda outcome: order.index(outcome.name)):
-        signal = Signal.of(study, outcome, Panel(table, model.subject, model.time), needed=True)
-        signals = signal.at(by_name, states)
-        try:
-            drawn = outcome.family.draw(signals, signal.sizes, signal.shape(by_name), rng)
-            table[outcome.name] = _as_typed(signal.levels)[drawn] if signal.levels else drawn
-        except ValueError:
-            raise NumericalError(f"cannot draw '{outcome.name}': its signal reaches {signals.max():.3g}") from None
-    return table.assign(**{f"true_{state}": path for state, path in zip(model.states, states.T, strict=True)})
+    """With a value of every outcome in every row, unless the model says that it was not measured."""
+    panel = as_panel(model, design)
+    ordinal = {own.name: ordinal_levels(own, levels, panel) for own in model.parsed if own.family.name == "ordinal"}
+    for outcome in model.parsed:  # Until they are drawn, the outcomes hold a value that their families allow.
+        panel = panel.with_column(outcome.name, ordinal.get(outcome.name, [float(outcome.family.name == "gamma")])[0])
+    study = Study(model, panel, levels, ordinal)
+    if diffuse := [
+        own for own in model.states if model.start_of(own) == "diffuse" and model.held("initial_mean", own) is None
+    ]:
+        raise InputError(f"a diffuse start cannot be drawn; fix initial_mean[{diffuse[0]}] to say where to begin")
+    flat = study.parameters.to_flat(study.parameters.values(parameters))[:, study.groups]
+    return _simulate(Batched(study), flat, seed)
 
 
-def _as_typed(levels: Sequence[str]) -> Any:
-    is_numeric = all(level.lstrip("-").replace(".", "", 1).isdigit() for level in levels)
-    return pd.to_numeric(levels) if is_numeric else pd.Categorical(levels, levels, ordered=True)
+class Replicator:
+    """New data like a study's: empty where it is, unless the model says what is measured.
+
+    A state with a diffuse start begins where the subject's values put it.
+    """
+
+    def __init__(self, study: Study, values: np.ndarray) -> None:
+        self._batched, table = Batched(study), study.parameters
+        self._flat, diffuse = table.to_flat(values)[:, study.groups], np.array(table.layout.diffuse)
+        if diffuse.any():
+            first = Posterior(self._batched, values).smoothed().mean[study.panel.starts]
+            self._flat[table.places.initial_mean[diffuse]] = np.nan_to_num(first.T[diffuse])
+
+    def __call__(self, seed: int) -> pd.DataFrame:
+        return _simulate(self._batched, self._flat, seed)
 
 
-def _draw_states(study: Study, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """[row, state]. With nothing observed, the simulation smoother draws from the prior."""
-    parameters = split_arrays(study.parameters.to_flat(values)[:, None], study.parameters.shapes)
-    states = np.empty((len(study.panel), len(study.model.states)))
-    with jax.enable_x64(True):
-        for batch in plan_batches(study.panel.lengths, cells=2**16, most_lanes=1024, shape_price=10**7):
-            design, outcomes = study.pack(batch)
-            unseen = Outcomes.of(["gaussian"] * len(study.outcomes), np.full(outcomes.values.shape, np.nan))
-            key = jax.random.key(rng.integers(2**32))
-            batch.unpack(np.asarray(sample_states(key, _build_system(parameters, design), unseen, 1))[0], states)
+def _simulate(batched: Batched, flat: np.ndarray, seed: int) -> pd.DataFrame:
+    """`flat` has a column for each subject."""
+    study, model, panel = batched.study, batched.study.model, batched.study.panel
+    states = prior_paths(batched, flat, seed)
     if not np.isfinite(states).all():
         raise NumericalError("cannot draw the states: they explode over these times")
-    return states
+    wanted = {outcome.name: ~np.isnan(values) for outcome, values in zip(study.outcomes, study.values.T, strict=True)}
+    wanted |= {name: np.ones(len(panel), bool) for outcome in model.parsed for name in outcome.measures}
+    drawn = draw_outcomes(study, panel, flat, panel.codes, states, np.random.default_rng(seed), wanted)
+    return panel.row_keys().assign(
+        **{name: panel.column(name).array for name in given_columns(model)},
+        **{own.name: _as_typed(drawn[own.name][1], own, study.ordinal.get(own.name)) for own in model.parsed},
+        **{f"true_{state}": path for state, path in zip(model.states, states.T, strict=False)},
+    )
+
+
+def draw_outcomes(
+    study: Study,
+    panel: Panel,
+    flat: np.ndarray,
+    versions: np.ndarray,
+    states: np.ndarray,
+    rng: np.random.Generator,
+    wanted: Mapping[str, np.ndarray] | None = None,
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each outcome's signals and values in the rows of `panel`, whose parameters are those `versions` of `flat`.
+
+    A value is NaN where it is not `wanted` or not measured, or its law lacks a column. Without `wanted`, the
+    rows are forecast: everything is measured, and a gate that the table has stays as it is.
+    """
+    errors, drawn = _gaussian_errors(study, flat, versions, rng), {}
+    kept = dict(wanted or {})
+    for outcome in _in_order(study.model):
+        signal = replace(Signal.of(study, outcome, panel), versions=versions)
+        signals, values = signal.at(flat, states), np.full(len(panel), np.nan)
+        rows = np.flatnonzero(~np.isnan(signals) & kept.get(outcome.name, True))
+        if outcome.family.is_gaussian:
+            values[rows] = (signals + errors[outcome.name])[rows]
+        elif len(rows):
+            values[rows] = draw_values(signal.take(rows), flat, signals[rows], rng)
+        if wanted is None:
+            given = (
+                panel.numbers(outcome.name)
+                if signal.scores is None
+                else panel.levels(outcome.name, study.ordinal[outcome.name])
+            )
+            values = np.where(np.isnan(given), values, given)
+        elif outcome.measures:  # Rows at one time are measured together.
+            times = time_numbers(panel)
+            values[np.diff(times, prepend=-1) == 0] = np.nan
+            kept |= {name: kept[name] & (np.bincount(times, values == 1)[times] > 0) for name in outcome.measures}
+        drawn[outcome.name] = signals, values
+        panel = panel.with_column(outcome.name, _as_typed(values, outcome, study.ordinal.get(outcome.name)))
+    return drawn
+
+
+def draw_values(signal: Signal, flat: np.ndarray, signals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            return np.reshape(signal.law(flat, signals).rvs(random_state=rng), signals.shape)
+    except ValueError:
+        raise NumericalError(f"cannot draw '{signal.outcome.name}': its signal reaches {signals.max():.3g}") from None
+
+
+def _in_order(model: Specification) -> list[Outcome]:
+    """An outcome comes after its gates, and after the one that says whether it is measured."""
+    outcomes = {outcome.name: outcome for outcome in model.parsed}
+    earlier = {
+        name: [other for other in outcomes if other in own.uses or name in outcomes[other].measures]
+        for name, own in outcomes.items()
+    }
+    try:
+        return [outcomes[name] for name in TopologicalSorter(earlier).static_order()]
+    except CycleError as error:
+        raise InputError(f"cannot draw outcomes that depend on each other: {', '.join(error.args[1][1:])}") from None
+
+
+def _gaussian_errors(
+    study: Study, flat: np.ndarray, versions: np.ndarray, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    names = [outcome.name for outcome in study.outcomes if outcome.family.is_gaussian]
+    arrays, normals = study.parameters.layout.split(flat), rng.standard_normal((len(names), len(versions)))
+    sd = np.sqrt(arrays.variances[len(study.outcomes) - len(names) :])
+    if len(arrays.covariances):
+        correlations = arrays.covariances / (sd * sd[:, None]).clip(1e-300) + np.eye(len(names))[..., None]
+        sizes, axes = np.linalg.eigh(correlations.T)
+        normals = np.einsum("rij,jr->ir", (axes * np.sqrt(sizes.clip(0))[:, None])[versions], normals)
+    return dict(zip(names, sd[:, versions] * normals, strict=True))
+
+
+def _as_typed(values: np.ndarray, outcome: Outcome, levels: Sequence[str] | None) -> Any:
+    """Counts as whole numbers, and ordinal values as their levels."""
+    if levels is not None:
+        labels = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), levels, ordered=True)
+        numbers = pd.to_numeric(levels, errors="coerce")
+        return labels if np.isnan(numbers).any() else np.asarray(labels.rename_categories(numbers))
+    return values.astype(int) if outcome.family.is_discrete and not np.isnan(values).any() else values

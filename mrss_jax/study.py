@@ -1,6 +1,9 @@
 """A model bound to a table: checked values, design columns and named parameters."""
 
+import copy
+import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,24 +11,37 @@ from latent_core.batches import Batch
 from latent_core.cells import as_text, find_levels, holds_numbers
 from latent_core.errors import InputError
 from latent_core.panel import Panel, Table
+from mrss_jax.components.entries import Entry, by_group, dynamics_entries, error_entries
 from mrss_jax.components.formulas import Column, ColumnMaker
-from mrss_jax.components.parameters import Entry, ParameterTable, array_shapes, dynamics_entries
+from mrss_jax.components.layout import Layout
+from mrss_jax.components.names import spelling
+from mrss_jax.components.parameters import ParameterTable
 from mrss_jax.components.specification import Outcome, Specification
 from mrss_jax.kernels import Design, Outcomes
 from mrss_jax.kernels.families import FAMILIES
 from mrss_jax.kernels.system import PADDING
+from mrss_jax.rows import read_rows
 
 Levels = Mapping[str, Sequence[str]]
-MOST_LEVELS = 50
+MOST_LEVELS = MOST_GROUPS = 50
+_GROUPS = "(groups)"  # their key among the levels
 
 
 class Study:
-    """Arrays have a row per row of the table, in the panel's order. `levels` are those of an earlier fit."""
+    """Arrays have a row per row of the table, in the panel's order. `levels` are those of an earlier fit.
+
+    `responses` stand in for the outcomes' columns, which still serve as gates.
+    """
 
     def __init__(
-        self, model: Specification, data: Table, levels: Levels | None = None, ordinal: Levels | None = None
+        self,
+        model: Specification,
+        data: Table | Panel,
+        levels: Levels | None = None,
+        ordinal: Levels | None = None,
+        responses: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        self.model, self.panel = model, Panel(data, model.subject, model.time)
+        self.model, self.panel = model, read_rows(model, data)
         families = list(FAMILIES.values())
         self.outcomes = sorted(model.parsed, key=lambda outcome: families.index(outcome.family))
         self.ordinal = ordinal or {
@@ -33,10 +49,11 @@ class Study:
             for outcome in self.outcomes
             if outcome.family.name == "ordinal"
         }
-        self.values, self.sizes = np.stack([self._checked_values(outcome) for outcome in self.outcomes], -1)
+        self.values, self.sizes = np.stack([self._checked_values(outcome, responses) for outcome in self.outcomes], -1)
         self.steps = np.diff(self.panel.steps, prepend=0)
         self.steps[self.panel.starts] = 0
         self._longest_step = int(self.steps.max())
+        self.group_names, self.groups = self._read_groups(levels)
 
         maker = ColumnMaker(self.panel, levels)
         self.columns = [
@@ -44,14 +61,26 @@ class Study:
             for outcome, values in zip(self.outcomes, self.values.T, strict=True)
         ]
         self.levels = maker.levels | {_key(name): own for name, own in self.ordinal.items()}
+        self.levels |= {_GROUPS: self.group_names} if model.group else {}
         gates = {column.key: column.values for own in self.columns for column in own if column.state}
         covariates = {column.key: column.values for own in self.columns for column in own if not column.state}
         self._gate_keys, self._covariate_keys = list(gates), list(covariates)
         self.gates, self.covariates = (
             np.stack(list(columns.values()) or [np.zeros(len(self.panel))], 1) for columns in (gates, covariates)
         )
+        self.parameters = self._parameter_table()
 
-        entries = []
+    def holding(self, values: Mapping[str, float]) -> "Study":
+        """With more parameters fixed."""
+        if not values:
+            return self
+        other = copy.copy(self)
+        other.model = replace(self.model, fixed={**self.model.fixed, **values})
+        other.parameters = other._parameter_table()
+        return other
+
+    def _parameter_table(self) -> ParameterTable:
+        model, entries = self.model, []
         for outcome in model.parsed:
             index = self.outcomes.index(outcome)
             entries += [self.entry(index, column) for column in self.columns[index]]
@@ -59,9 +88,25 @@ class Study:
                 entries.append(Entry(f"{outcome.family.shape}[{outcome.name}]", "variances", (index,)))
             inner = list(enumerate(self.ordinal.get(outcome.name, ())))[1:-1]
             entries += [Entry(f"width[{outcome.name},{name}]", "widths", (index, level)) for level, name in inner]
-        counts = self.gates.shape[1], self.covariates.shape[1], max(map(len, self.ordinal.values()), default=0)
-        shapes = array_shapes(len(self.outcomes), len(model.states), *counts)
-        self.parameters = ParameterTable(entries + dynamics_entries(model), shapes, model.fixed)
+        is_correlated = model.errors == "full" or any(spelling(name)[0] == "covariance" for name in model.fixed)
+        errors = list(error_entries(model)) if is_correlated else []
+
+        def starts(kind: str, unless_held: str) -> tuple[bool, ...]:
+            found = [model.start_of(state) == kind and model.held(unless_held, state) is None for state in model.states]
+            return tuple(found or [False])  # The kernels need a state, even one that nothing loads on.
+
+        layout = Layout(
+            len(self.outcomes),
+            self.gates.shape[1],
+            self.covariates.shape[1],
+            levels=max(map(len, self.ordinal.values()), default=0),
+            correlated=sum(outcome.family.is_gaussian for outcome in self.outcomes) if errors else 0,
+            settled_means=starts("stationary", "initial_mean"),
+            settled_variances=starts("stationary", "initial_variance"),
+            diffuse=starts("diffuse", "initial_variance"),
+        )
+        entries = by_group([*entries, *errors, *dynamics_entries(model)], model.separate, self.group_names)
+        return ParameterTable(entries, layout, model.fixed, max(len(self.group_names), 1))
 
     def entry(self, outcome: int, column: Column) -> Entry:
         name = f"{self.outcomes[outcome].name}~{column.name}"
@@ -71,6 +116,21 @@ class Study:
             name, "loadings", (outcome, self.model.states.index(column.state), self._gate_keys.index(column.key))
         )
 
+    def regressor(self, entry: Entry) -> np.ndarray:
+        """What a coefficient or loading multiplies in each row, apart from a state."""
+        column = (self.gates if entry.array == "loadings" else self.covariates)[:, entry.index[-1]]
+        return column if entry.group is None else column * (self.groups[self.panel.codes] == entry.group)
+
+    def fingerprint(self) -> str:
+        """Likelihoods can be compared if this is the same."""
+        digest = hashlib.sha256()
+        for outcome, values in sorted(zip(self.outcomes, self.values.T, strict=True), key=lambda pair: pair[0].name):
+            seen = ~np.isnan(values)
+            # Rounded, so that a table is still itself after a trip through text.
+            ordered = np.sort(values[seen].astype(np.float32) + 0)
+            digest.update(repr((outcome.name, outcome.family.is_discrete)).encode() + ordered.tobytes())
+        return digest.hexdigest()
+
     def pack(self, batch: Batch) -> tuple[Design, Outcomes]:
         columns = batch.pack(self.steps, PADDING), batch.pack(self.gates, 0), batch.pack(self.covariates, 0)
         families = [outcome.family.name for outcome in self.outcomes]
@@ -79,18 +139,38 @@ class Study:
         sizes = batch.pack(self.sizes, 1) if (self.sizes != 1).any() else None
         return Design.of(*columns, self._longest_step, levels), Outcomes.of(families, values, sizes)
 
-    def _checked_values(self, outcome: Outcome) -> np.ndarray:
+    @staticmethod
+    def checked_sizes(outcome: Outcome, panel: Panel, needed: np.ndarray | bool) -> np.ndarray:
+        """Trials or exposures, with NaN for an invalid one that is not needed."""
+        if outcome.sizes is None:
+            return np.ones(len(panel))
+        sizes, is_whole = panel.numbers(outcome.sizes), outcome.family.size == "trials"
+        valid = (sizes >= 0) & (sizes == sizes.round()) if is_whole else sizes > 0
+        rule = f"'{outcome.name}' needs its {outcome.family.size} as a {'whole' if is_whole else 'positive'} number"
+        panel.refuse_where(~valid & needed, outcome.sizes, lambda row: rule)
+        return np.where(valid, sizes, np.nan)
+
+    def _read_groups(self, earlier: Levels | None) -> tuple[list[str], np.ndarray]:
+        """Their names, and each subject's group."""
+        panel, column = self.panel, self.model.group
+        if column is None:
+            return [], np.zeros(len(panel.subjects), int)
+        names = list((earlier or {}).get(_GROUPS) or find_levels(panel.column(column)))
+        if not 2 <= len(names) <= MOST_GROUPS:
+            raise InputError(f"column '{column}' has {len(names)} groups, and needs 2 to {MOST_GROUPS}")
+        by_row = panel.levels(column, names)
+        groups = np.fmax.reduceat(by_row, panel.starts)
+        panel.refuse_where(np.isnan(groups)[panel.codes], column, lambda row: "the subject's group is missing")
+        panel.refuse_where(by_row < groups[panel.codes], column, lambda row: "a subject must stay in one group")
+        return names, groups.astype(int)
+
+    def _checked_values(self, outcome: Outcome, responses: Mapping[str, np.ndarray] | None) -> np.ndarray:
         """The values, and their sizes."""
         panel, family = self.panel, outcome.family
         if levels := self.ordinal.get(outcome.name):
             return np.array([panel.levels(outcome.name, levels), np.full(len(panel), len(levels) - 1)])
-        values, sizes = panel.numbers(outcome.name), np.ones(len(panel))
-        if outcome.sizes is not None:
-            sizes, is_whole = panel.numbers(outcome.sizes), family.size == "trials"
-            valid = (sizes >= 0) & (sizes == sizes.round()) if is_whole else sizes > 0
-            rule = f"'{outcome.name}' needs its {family.size} as a {'whole' if is_whole else 'positive'} number"
-            panel.refuse_where(~valid & ~np.isnan(values), outcome.sizes, lambda row: rule)
-            sizes = np.where(valid, sizes, 1.0)
+        values = panel.numbers(outcome.name) if responses is None else responses[outcome.name]
+        sizes = np.nan_to_num(self.checked_sizes(outcome, panel, ~np.isnan(values)), nan=1.0)
         panel.refuse_where(
             ~family.accepts(values, sizes) & ~np.isnan(values),
             outcome.name,

@@ -15,6 +15,7 @@ from hsmm_jax import load_model, reproductive, save_model
 from mrss_jax import load_fit
 from mrss_jax.examples import PAPER_PARAMETERS
 from tests.hsmm.models import CHAIN_H, MIXED, seen
+from tests.mrss.test_fit import AR1, grid
 
 ROOT = Path(__file__).parents[1]
 MODEL_FILE = ROOT / "experiments/mrss/model.toml"
@@ -143,9 +144,35 @@ def test_mrss_demo_and_fit(tmp_path):
     effect = table_of("effects", "--overall", "--draws", "100").set_index("outcome").loc["y3"]
     assert abs(effect["effect"] + data["true_treatment"].mean()) < 3 * effect["sd"]
     assert table_of("simulate")["y3"].corr(data["y3"]) > 0.4
+    assert table_of("residuals", "--plot", tmp_path / "residuals.pdf")["residual"].std() == pytest.approx(1, abs=0.05)
+    assert (tmp_path / "residuals.pdf").read_bytes().startswith(b"%PDF")
 
     assert "iteration limit" in run(*command, "--likelihood", "laplace", "--max-iterations", "2", status=1).stderr
     assert json.loads((tmp_path / "fit/summary.json").read_text())["converged"] is False
+
+
+def test_mrss_simulate_compare_test_and_forecast(tmp_path):
+    def mrss(command):
+        run("mrss-jax", *command.split(), "--out", "out.csv", cwd=tmp_path)
+        return pd.read_csv(tmp_path / "out.csv")
+
+    model = 'states = ["s"]\noutcomes.y = { family = "gaussian", formula = "s" }\n'
+    (tmp_path / "model.toml").write_text(model)
+    fixed = "".join(f'"{name}" = {value}\n' for name, value in (AR1 | {"y~s": 1}).items())
+    (tmp_path / "true.toml").write_text(f"{model}[fixed]\n{fixed}")
+    grid().to_csv(tmp_path / "design.csv")
+    mrss("simulate design.csv --model true.toml").to_csv(tmp_path / "data.csv")
+    assert (
+        "y~s is held at 1"
+        in run("mrss-jax", "fit", "data.csv", "--model", "model.toml", "--out", "fit", cwd=tmp_path).stdout
+    )
+
+    both = mrss("compare data.csv --fit fit --model true.toml").iloc[1]
+    assert (both["against"], both["df"], both["p_value"] > 0.01) == ("true.toml", 5, True)
+    assert mrss("compare data.csv --model model.toml --states s=0,1")["aic"].diff()[1] < -100
+    upper = mrss("intervals data.csv --fit fit --parameter noise[s,s]")["upper"][0]
+    assert mrss(f"test data.csv --fit fit --null noise[s,s]={upper}")["p_value"][0] == pytest.approx(0.05, abs=1e-3)
+    assert mrss("forecast data.csv --fit fit --ahead 2 --draws 3").shape[0] == 40 * 2 * 3
 
 
 @pytest.mark.parametrize(
@@ -157,6 +184,8 @@ def test_mrss_demo_and_fit(tmp_path):
         ("hsmm-jax label logs.csv --out out.doc", "must end in"),
         ("hsmm-jax label absent.csv --out out.csv", "there is no file absent.csv"),
         ("mrss-jax fit logs.csv --model logs.csv --out fit", "not valid TOML"),
+        ("mrss-jax compare logs.csv --model code.toml --out out.csv", "two or more"),
+        ("mrss-jax states logs.csv --fit fit --out out.csv --plot out.doc", "must end in .png"),
         ("mrss-jax fit logs.csv --model code.toml --out fit", "not allowed in a formula"),
     ],
 )

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from experiments.hsmm.labelling import METHODS
-from hsmm_jax.plots.style import BLUE, INK, ORANGE, panels, styled
+from latent_core.style import BLUE, INK, ORANGE, panels, styled
 
 COLOURS = dict(zip(METHODS, (BLUE, ORANGE, "#009e73"), strict=True))
 PAPER = {0.4: 0.85, 0.8: 0.93, 1.0: 0.98}  # occasional, tracking for the fertile window, and with nothing missing

@@ -30,7 +30,7 @@ def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write."
     with running():
         from hsmm_jax import accuracy, reproductive
         from hsmm_jax.plots import plot_log
-        from latent_core.files import write_table, writing
+        from latent_core.files import write_picture, write_table
 
         logs = reproductive.simulate_cohort(users=24, days=730)
         labels = reproductive.label(logs, all_probabilities=True)
@@ -40,8 +40,7 @@ def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write."
         shown = (logs["user"] == logs[logs["true_state"] == "O"].dropna(subset="temp")["user"].mode()[0]) & (
             logs["day"] <= 200
         )
-        with writing(out / "simulated_user.png") as picture:
-            plot_log(reproductive.model(), logs[shown], labelled=labels).savefig(picture)
+        write_picture(plot_log(reproductive.model(), logs[shown], labelled=labels), out / "simulated_user.png")
         scores = accuracy(labels, logs)
         typer.echo(f"Labelled {len(labels):,} simulated days: {scores.accuracy:.1%} right, with a mean stated")
         typer.echo(f"probability of {scores.stated:.1%}. The tables and a picture are in {out}.")

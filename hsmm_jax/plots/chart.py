@@ -10,9 +10,9 @@ from hsmm_jax.components.emissions import Categorical
 from hsmm_jax.components.observation import LABEL
 from hsmm_jax.logs import Reading
 from hsmm_jax.model import HSMM
-from hsmm_jax.plots.style import INK, ORANGE, new_figure, styled
 from latent_core.errors import InputError
 from latent_core.panel import Table
+from latent_core.style import INK, ORANGE, new_figure, styled
 
 
 @styled

@@ -13,9 +13,9 @@ from matplotlib.ticker import MaxNLocator
 from hsmm_jax.components.emissions import Categorical
 from hsmm_jax.components.sojourns import Absorbing
 from hsmm_jax.model import HSMM
-from hsmm_jax.plots.style import BLUE, ORANGE, panels, styled
 from hsmm_jax.simulate import on_days
 from latent_core.errors import InputError, require_one_of
+from latent_core.style import BLUE, ORANGE, panels, styled
 
 _DRAWS = 50_000  # for each state's histogram
 

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hsmm_jax.inference.results import Fit
 from hsmm_jax.model import HSMM
-from hsmm_jax.plots.style import BLUE, INK, new_figure, panels, styled
+from latent_core.style import BLUE, INK, new_figure, panels, styled
 
 _BEND = 0.15
 

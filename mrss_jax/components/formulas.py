@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from formulaic import Formula, SimpleFormula
@@ -28,6 +28,11 @@ class Factor:
     column: str
     function: str | None = None
     power: int = 1
+    text: str = field(default="", compare=False)  # as a formula writes it
+
+    @classmethod
+    def named(cls, column: str) -> "Factor":
+        return cls(column, column, text=column if column.isidentifier() else f"`{column}`")
 
 
 @dataclass(frozen=True)
@@ -69,13 +74,18 @@ def parse_formula(text: object, states: Sequence[str]) -> tuple[Term, ...]:
     return tuple(terms)
 
 
+def formula_text(terms: Sequence[Term]) -> str:
+    products = [":".join(factor.text for factor in term.factors) for term in terms]
+    return " + ".join(["1" if "" in products else "0", *filter(None, products)])
+
+
 def _factor(text: str, kind: str) -> Factor:
     if kind == "lookup":
-        return Factor(text, text)
+        return Factor.named(text)
     if call := _CALL.fullmatch(text):
-        return Factor(text, call["column"], call["function"])
+        return Factor(text, call["column"], call["function"], text=text)
     if power := _POWER.fullmatch(text):
-        return Factor(f"I({power['column']}^{power['power']})", power["column"], power=int(power["power"]))
+        return Factor(f"I({power['column']}^{power['power']})", power["column"], power=int(power["power"]), text=text)
     raise InputError(
         f"'{text}' is not allowed in a formula; use a column, log(x), sqrt(x), exp(x), I(x^2) or C(x), "
         "or compute it as a new column"

@@ -1,93 +1,148 @@
 """Maximum likelihood: by the Laplace approximation, and then by importance sampling from its optimum."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
-from latent_core.optimise import GAIN_TOLERANCE, Optimum
+from latent_core.documents import as_mapping, as_plain
+from latent_core.optimise import GAIN_TOLERANCE, Optimum, Point, judge, maximise
+from latent_core.progress import new_bar
+from mrss_jax.inference.blocks import cycle_blocks, gaussian_start
+from mrss_jax.inference.correction import sampled_peak, with_sampled_loglik
+from mrss_jax.inference.em import run_em
+from mrss_jax.inference.gradient import run_optax
+from mrss_jax.inference.options import Options
+from mrss_jax.inference.pins import Pins
 from mrss_jax.inference.search import Estimates, Search
-from mrss_jax.likelihood import Evaluation, Likelihood
+from mrss_jax.likelihood import Likelihood
 from mrss_jax.study import Study
 
-Method = Literal["sampled", "laplace"]
-# With fewer effective draws than this, even the Monte Carlo error is unreliable.
-FEWEST_EFFECTIVE_DRAWS = 20
 # No log density here is close to quadratic over so wide a range of its signal.
 WIDEST_SIGNAL_SD = 5
+# Methods that converge slowly stop within a tenth of a standard error.
+SLOW_TOLERANCE = 5e-3
 
 
-def estimate(
-    study: Study, method: Method, start: Mapping[str, float], draws: int, seed: int, most_iterations: int
-) -> Estimates:
-    likelihood = Likelihood(study)
-    sampled = partial(likelihood.sampled, draws=draws, seed=seed, with_scores=False)
-    if study.parameters.free.any():
-        search, optimum = _laplace_search(study, likelihood, start, most_iterations)
-        result = search.estimates(optimum)
-        collapse = _collapse(study, likelihood.laplace(result.values))
-        if method == "laplace":
-            return result.failed(collapse) if collapse and result.converged else result
-        if result.converged:
-            sampled = partial(sampled, with_scores=True)
-            result = search.estimates(search.climb(sampled, most_iterations, None if collapse else optimum))
-    else:
-        values = study.parameters.values(start)
-        loglik = likelihood.laplace(values).loglik
-        likelihood.require_finite(loglik, "at the fixed parameters")
-        result = Estimates(values, np.eye(0), float(loglik.sum()), True, "every parameter is fixed", 0)
-        if method == "laplace":
-            return result
+class _Peak(NamedTuple):
+    search: Search
+    optimum: Optimum
 
-    final = sampled(result.values)
-    likelihood.require_finite(final.loglik, "by sampling")
-    return _with_sampling_checked(study, result, final)
+    @property
+    def rank(self) -> float:
+        """Between equal heights, a true peak wins."""
+        return self.optimum.point.value + 100 * GAIN_TOLERANCE * (self.optimum.status == "converged")
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.search.coordinates.values(self.optimum.point.position)
 
 
-def _laplace_search(
-    study: Study, likelihood: Likelihood, start: Mapping[str, float], most_iterations: int
-) -> tuple[Search, Optimum]:
-    """The start takes every state to persist. One that loses its noise may alternate instead, so that is tried too."""
-    search, table = Search(study, likelihood, start), study.parameters
-    optimum = search.climb(likelihood.laplace, most_iterations)
-    has_faded = dict(zip(table.names, search.estimates(optimum).values < search.start / 100, strict=True))
-    open_to_choice = {name for name, free in zip(table.names, table.free, strict=True) if free and name not in start}
-    alternating = {
-        name: -0.5
-        for state in study.model.states
-        if has_faded[f"noise[{state},{state}]"] and (name := f"transition[{state},{state}]") in open_to_choice
+def estimate(study: Study, options: Options) -> tuple[Study, Estimates]:
+    """The study, with any parameters that had to be pinned, and its estimates."""
+    start = as_mapping(as_plain({} if options.start is None else options.start), "start")
+    study.parameters.check(start)
+    likelihood, pins = Likelihood(study), Pins(study, start)
+    is_sampled = options.likelihood == "sampled" and not study.model.is_gaussian
+    if not (held := study.holding(pins.values)).parameters.free.any():
+        result = pins.reported(_evaluated(held, likelihood, start), held.parameters.free)
+        return held, with_sampled_loglik(result, likelihood.batched, options) if is_sampled else result
+
+    with _watching(options.progress) as watch:
+        peak, heights = _laplace_peak(held, likelihood, start, options, watch)
+        if stronger := pins.stronger(peak.values, peak.search.start.signal_sd):
+            other, theirs = _laplace_peak(study.holding(stronger.values), likelihood, start, options, watch)
+            if other.rank > peak.rank - SLOW_TOLERANCE:
+                peak, heights, pins = other, theirs, stronger
+        result, collapse = peak.search.estimates(peak.optimum), _collapse(likelihood, peak.values)
+        if not is_sampled:
+            result = result.failed(collapse if result.converged else f"{collapse}. Also, {result.message}") if collapse else result
+        elif result.converged or collapse:
+            result = sampled_peak(peak.search, None if collapse else peak.optimum, options)
+        else:
+            result = with_sampled_loglik(result, likelihood.batched, options)
+    held = peak.search.study
+    return held, pins.reported(replace(result, start_logliks=heights), held.parameters.free)
+
+
+@contextmanager
+def _watching(show: bool | None) -> Iterator[Callable[[float], None]]:
+    with new_bar("fitting", show, unit=" evaluations") as bar:
+
+        def watch(loglik: float) -> None:
+            bar.set_postfix_str(f"log-likelihood {loglik:.3f}", refresh=False)
+            bar.update()
+
+        yield watch
+
+
+def _evaluated(study: Study, likelihood: Likelihood, start: Mapping[str, float]) -> Estimates:
+    values = study.parameters.values(start)
+    loglik = likelihood(values).loglik
+    likelihood.batched.require_finite(loglik, "at the fixed parameters")
+    return Estimates(values, np.eye(0), np.eye(0), float(loglik.sum()), True, "every parameter is fixed", 0)
+
+
+def _laplace_peak(
+    study: Study, likelihood: Likelihood, start: Mapping[str, float], options: Options, watch: Callable[[float], None]
+) -> tuple[_Peak, list[float]]:
+    """The best peak, and the height that each start reached."""
+
+    def climbed(search: Search, first: Point | None = None) -> _Peak:
+        return _Peak(
+            search, _climb(search, first or search.first_point(likelihood, np.zeros(len(search.coordinates))), options)
+        )
+
+    search = Search(study, likelihood, gaussian_start(study, start) if options.optimiser == "blocks" else start, watch)
+    peaks, table, rng = [climbed(search)], study.parameters, np.random.default_rng(options.seed)
+    # The start takes every state to persist. One that loses its noise may alternate instead, so that is tried too.
+    faded = {
+        entry.index
+        for entry, has_faded in zip(table.entries, peaks[0].values < search.start.values / 100, strict=True)
+        if has_faded and entry.array == "noise" and entry.is_variance
     }
-    if alternating:
-        second = Search(study, likelihood, {**start, **alternating})
-        other = second.climb(likelihood.laplace, most_iterations)
-        if other.point.value > optimum.point.value + 100 * GAIN_TOLERANCE:
-            return second, other
-    return search, optimum
+    open_to_choice = [entry for entry in search.coordinates.entries if entry.name not in start]
+    if alternating := {own.name: -0.5 for own in open_to_choice if own.array == "transition" and own.index in faded}:
+        other = climbed(Search(study, likelihood, {**start, **alternating}, watch))
+        peaks = [other] if other.rank > peaks[0].rank + 100 * GAIN_TOLERANCE else peaks
+    peaks += [climbed(search, _random_point(search, rng)) for _ in range(options.starts - 1)]
+    return max(peaks, key=lambda peak: peak.rank), [peak.optimum.point.value for peak in peaks]
 
 
-def _collapse(study: Study, laplace: Evaluation) -> str | None:
+def _random_point(search: Search, rng: np.random.Generator) -> Point | None:
+    """Near the start, but with each state's persistence drawn anew."""
+    coordinates = search.coordinates
+    is_persistence = np.array([own.array == "transition" and len(set(own.index)) == 1 for own in coordinates.entries])
+    for size in 0.5 * 0.8 ** np.arange(20):
+        persistence = rng.uniform(-0.3, 0.98, len(coordinates)) - search.start.values[coordinates.free]
+        position = np.where(is_persistence, persistence, rng.normal(0, size, len(coordinates)))
+        if np.isfinite((point := search.objective(search.likelihood)(position)).value):
+            return point
+    return None
+
+
+@np.errstate(all="ignore")
+def _climb(search: Search, first: Point, options: Options) -> Optimum:
+    objective, limit = search.objective(search.likelihood), options.max_iterations
+    if options.optimiser == "lbfgs":
+        return maximise(objective, first, limit)
+    if options.optimiser in ("blocks", "em"):
+        run = cycle_blocks if options.optimiser == "blocks" else run_em
+        point, iterations = run(search, objective, first, limit, SLOW_TOLERANCE / 50)
+    else:
+        point, iterations = run_optax(search, objective, first, options, SLOW_TOLERANCE)
+    return judge(objective, point, iterations, limit, SLOW_TOLERANCE)
+
+
+def _collapse(likelihood: Likelihood, values: np.ndarray) -> str | None:
     """For rare events the Laplace likelihood has a false peak, at a huge variance. Says so if this is it."""
-    assert laplace.signal_variance is not None
-    sd = np.sqrt(laplace.signal_variance.sum(1).clip(0) / (~np.isnan(study.values)).sum(0))
+    study = likelihood.batched.study
+    sd = np.sqrt(likelihood.signal_variance(values).clip(0) / (~np.isnan(study.values)).sum(0))
     if not sd.max() > WIDEST_SIGNAL_SD:
         return None
     return (
         f"the Laplace approximation breaks down for '{study.outcomes[sd.argmax()].name}', whose signal has a "
         f"posterior sd of {sd.max():.0f}; use the sampled likelihood"
     )
-
-
-def _with_sampling_checked(study: Study, result: Estimates, sampled: Evaluation) -> Estimates:
-    loglik, errors, sizes = sampled.loglik, np.asarray(sampled.error), np.asarray(sampled.effective_size)
-    result = replace(
-        result,
-        loglik=float(loglik.sum()),
-        monte_carlo_error=float(np.linalg.norm(errors)),
-        smallest_effective_size=float(sizes.min()),
-    )
-    if not result.converged or sizes.min() >= FEWEST_EFFECTIVE_DRAWS:
-        return result
-    worst = f"{study.model.subject} '{study.panel.subjects[sizes.argmin()]}'"
-    return result.failed(f"the draws for {worst} are worth only {sizes.min():.1f}, too few to trust; raise draws")

@@ -1,89 +1,121 @@
-"""One search for a peak of the likelihood from one start, and the verdict on where it ended."""
+"""The likelihood as an optimiser sees it, and the verdict on where a search ended."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from latent_core.errors import InputError
-from latent_core.optimise import Optimum, Point, maximise
+from latent_core.optimise import Objective, Optimum, Point
 from mrss_jax.inference.coordinates import Coordinates
 from mrss_jax.inference.start import starting_values
-from mrss_jax.likelihood import Evaluation, Likelihood
+from mrss_jax.likelihood import Likelihood
 from mrss_jax.study import Study
+
+Evaluate = Callable[[np.ndarray], Any]
+"""From the named parameters' values to each subject's `loglik` and `scores`."""
 
 _FAILURES = {
     "iteration limit": "stopped at the iteration limit, which max_iterations sets",
     "stalled": "no step improves the likelihood, yet this is not a peak; simplify the model or try another start",
 }
 _UNDETERMINED = (
-    "the data do not determine {}. Fix one loading of each state to set its scale, drop any intercept that a state's "
-    "drift duplicates, and look for separation: an outcome that is constant, or that its covariates predict perfectly"
+    "the data do not determine {}. Drop any state that is not needed and any intercept that a state's drift or start "
+    "duplicates, and look for separation: an outcome that is constant, or that its covariates predict perfectly"
 )
-_SINGULAR = "the states' noise is perfectly correlated, so fewer states would do"
+_BOUNDARY = ", with {} at the boundary (0, or a correlation of 1), where no standard error applies"
+_EDGE = "the search ended at the edge of what the model allows, beyond which {}"
 
 
 @dataclass(frozen=True)
 class Estimates:
     values: np.ndarray  # [named parameter]
     covariance: np.ndarray  # [free parameter, free parameter], NaN where there is no standard error
+    robust_covariance: np.ndarray
     loglik: float
     converged: bool
     message: str
     iterations: int
-    monte_carlo_error: float | None = None
+    start_logliks: list[float] = field(default_factory=list)  # the Laplace peak that each start reached
+    pinned: list[str] = field(default_factory=list)  # the parameters held to set the states' scales
+    notes: list[str] = field(default_factory=list)
+    draws: int | None = None
+    monte_carlo_error: float | None = None  # of `loglik`
+    monte_carlo_share: float | None = None  # the largest of any estimate's, in standard errors
     smallest_effective_size: float | None = None
 
     def failed(self, reason: str) -> "Estimates":
-        return replace(self, converged=False, message=reason, covariance=self.covariance * np.nan)
+        unknown = self.covariance * np.nan
+        return replace(self, converged=False, message=reason, covariance=unknown, robust_covariance=unknown)
 
 
 class Search:
-    """`given` replaces some of the starting values that the data suggest."""
+    """`given` replaces some of the starting values that the data suggest. `watch` is told each log-likelihood."""
 
-    def __init__(self, study: Study, likelihood: Likelihood, given: Mapping[str, float]) -> None:
-        self._table, self._likelihood, start = study.parameters, likelihood, starting_values(study)
-        self.start = self._table.values(given, start.values)
-        if (stuck := self._table.free & self._table.is_variance & (self.start == 0)).any():
-            raise InputError(f"{self._table.names[stuck.argmax()]} cannot start at 0; start it higher, or fix it")
-        self._coordinates = Coordinates(study, replace(start, values=self.start))
+    def __init__(
+        self,
+        study: Study,
+        likelihood: Likelihood,
+        given: Mapping[str, float],
+        watch: Callable[[float], None] | None = None,
+    ) -> None:
+        self.study, self.likelihood, self._watch = study, likelihood, watch
+        table, suggested = study.parameters, starting_values(study)
+        self.start = replace(suggested, values=table.values(given, suggested.values))
+        if (stuck := table.free & table.is_variance & (self.start.values == 0)).any():
+            raise InputError(f"{table.names[stuck.argmax()]} cannot start at 0; start it higher, or fix it")
+        self.coordinates = Coordinates(study, self.start)
 
-    def climb(self, evaluate: Callable[[np.ndarray], Evaluation], limit: int, after: Optimum | None = None) -> Optimum:
-        """From the start, or on from `after`, the peak of a similar likelihood."""
-        table, coordinates = self._table, self._coordinates
+    def objective(self, evaluate: Evaluate, coordinates: Coordinates | None = None) -> Objective:
+        own = self.coordinates if coordinates is None else coordinates
 
-        def objective(position: np.ndarray, *, must_succeed: bool = False) -> Point:
-            values = coordinates.values(position)
-            if not table.is_valid(values):
-                return Point(position, np.nan, np.empty(0))
-            loglik, scores, *_ = evaluate(values)
-            assert scores is not None
-            loglik = np.where(np.isfinite(loglik + scores[table.free].sum(0)), loglik, np.nan)
-            if must_succeed:
-                self._likelihood.require_finite(loglik, "at the starting values")
-            return Point(position, float(loglik.sum()), coordinates.jacobian(position).T @ scores[table.free])
+        @np.errstate(all="ignore")  # Trial steps may overflow; they are then rejected.
+        def at(position: np.ndarray) -> Point:
+            values = own.values(position)
+            if self.study.parameters.fault(values):
+                return Point(position, np.nan, np.full((len(position), 1), np.nan))
+            found = evaluate(values)
+            scores = own.jacobian(position).T @ found.scores[own.free]
+            value = float(found.loglik.sum()) if np.isfinite(found.loglik.sum() + scores.sum()) else np.nan
+            if self._watch:
+                self._watch(value)
+            return Point(position, value, scores)
 
-        with np.errstate(all="ignore"):  # Trial steps may overflow; they are then rejected.
-            if after is None:
-                return maximise(objective, objective(np.zeros(len(coordinates)), must_succeed=True), limit)
-            first = objective(after.point.position, must_succeed=True)
-            optimum = maximise(objective, first, limit - after.iterations, after.information)
-        return replace(optimum, iterations=after.iterations + optimum.iterations)
+        return at
+
+    def first_point(self, evaluate: Evaluate, position: np.ndarray) -> Point:
+        """Or an error that names a subject at fault."""
+        point = self.objective(evaluate)(position)
+        if np.isnan(point.value):
+            found = evaluate(self.coordinates.values(position))
+            by_subject = found.loglik + found.scores[self.coordinates.free].sum(0)
+            self.likelihood.batched.require_finite(by_subject, "at the starting values")
+        return point
 
     def estimates(self, optimum: Optimum) -> Estimates:
-        table, coordinates, position = self._table, self._coordinates, optimum.point.position
-        names, values = np.array(table.names)[table.free], coordinates.values(position)
-        result = Estimates(values, np.eye(len(names)), optimum.point.value, True, "converged", optimum.iterations)
+        table, coordinates, position = self.study.parameters, self.coordinates, optimum.point.position
+        names, values, blank = np.array(table.names)[table.free], coordinates.values(position), np.eye(len(position))
+        result = Estimates(values, blank, blank, optimum.point.value, True, "converged", optimum.iterations)
         if optimum.status != "converged" or optimum.information is None:
-            if not table.is_valid(values, margin=1e-3):
-                return result.failed(_SINGULAR)
             flat = names[coordinates.involved(optimum.flat_directions())]
-            reasons = _FAILURES.get(optimum.status), _UNDETERMINED.format(", ".join(flat)) if len(flat) else None
-            return result.failed("; ".join(filter(None, reasons)))
+            edge = table.fault(values, margin=1e-3) if optimum.status != "iteration limit" else None
+            cause = _EDGE.format(edge) if edge else _UNDETERMINED.format(", ".join(flat)) if len(flat) else None
+            return result.failed("; ".join(filter(None, [None if edge else _FAILURES.get(optimum.status), cause])))
 
-        spread, jacobian = np.linalg.inv(optimum.information), coordinates.jacobian(position)
-        covariance, distance = jacobian @ spread @ jacobian.T, abs(coordinates.variance_roots(position))
-        vanished = table.is_variance[table.free] & (distance < 0.05 * np.sqrt(np.diag(spread)))
-        covariance[vanished] = covariance[:, vanished] = np.nan
-        note = f", with {', '.join(names[vanished])} at the boundary 0, where no standard error applies"
-        return replace(result, covariance=covariance, message="converged" + (note if vanished.any() else ""))
+        spread, jacobian, scores = (
+            np.linalg.inv(optimum.information),
+            coordinates.jacobian(position),
+            optimum.point.scores,
+        )
+        is_near = abs(coordinates.variance_roots(position)) < 0.05 * np.sqrt(np.diag(spread))
+        vanished = coordinates.sharing_a_boundary(coordinates.is_variance & is_near)
+        jacobian[vanished] = np.nan
+        influence, subjects = jacobian @ spread @ scores, scores.shape[1]
+        note = _BOUNDARY.format(", ".join(names[vanished]))
+        return replace(
+            result,
+            covariance=jacobian @ spread @ jacobian.T,
+            robust_covariance=influence @ influence.T * (subjects / (subjects - 1) if subjects > 1 else np.nan),
+            message="converged" + (note if vanished.any() else ""),
+        )

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from mrss_jax.components.formulas import Column
-from mrss_jax.components.parameters import split_arrays
 from mrss_jax.kernels.families import Bernoulli, Gaussian, Ordinal, Poisson
 from mrss_jax.study import Study
 
@@ -27,10 +26,10 @@ class Start:
 
 
 def starting_values(study: Study) -> Start:
-    table, states = study.parameters, len(study.model.states)
-    flat = table.to_flat(table.fixed)  # NaN marks what is still to be chosen.
-    arrays: Any = split_arrays(flat, table.shapes)
-    has_mean = (arrays.drift != 0) | (arrays.initial_mean != 0)
+    table, states = study.parameters, study.parameters.layout.states
+    flat = table.to_flat(table.fixed).max(1)  # NaN marks what is still to be chosen, in any group.
+    arrays = table.layout.split(flat)
+    has_mean = (arrays.drift != 0) | (arrays.initial_mean != 0) | table.layout.diffuse
     residuals, gate_effects = zip(
         *(_residuals(study, arrays, index, has_mean) for index in range(len(study.outcomes))), strict=True
     )
@@ -79,13 +78,18 @@ def starting_values(study: Study) -> Start:
 
     # Where every state is known, nothing can absorb a misfit, so those rows count for more.
     is_first = np.diff(study.panel.codes, prepend=-1) > 0
-    is_known = is_first & (np.diag(arrays.initial_variance) == 0)[:, None]
+    has_spread = np.logical_or(table.layout.settled_variances, table.layout.diffuse) | (
+        np.diag(arrays.initial_variance) > 0
+    )
+    is_known = is_first & ~has_spread[:, None]
+    least_variance = 0.01 * signal_sd**2
+    least_variance[len(signal_sd) - table.layout.correlated :] += 2 * np.nansum(abs(arrays.covariances), 1)
     overdispersion = np.where(is_known.all(0), 0.0, _OVERDISPERSION)
     for index, outcome in enumerate(study.outcomes):
         # An outcome's own residuals would explain it perfectly.
         own = [state for state, anchor in anchors.items() if anchor[0] == index]
         guesses = np.where(np.isin(range(states), own)[:, None], mean[:, None], stand_ins)
-        paths = dict(zip(study.model.states, np.where(is_known, arrays.initial_mean[:, None], guesses), strict=True))
+        paths = dict(zip(study.model.states, np.where(is_known, arrays.initial_mean[:, None], guesses), strict=False))
         regressors = [column.values * paths.get(column.state or "", 1.0) for column in study.columns[index]]
         entries = [study.entry(index, column) for column in study.columns[index]]
         known = np.array([getattr(arrays, entry.array)[entry.index] for entry in entries])
@@ -93,13 +97,23 @@ def starting_values(study: Study) -> Start:
         for entry, estimate in zip(entries, estimates, strict=True):
             getattr(arrays, entry.array)[entry.index] = estimate
         left = _root_mean_square(errors) ** 2 * (1 - explained[index] if own else 0.7)
-        _fill(arrays.variances, index, max(left, 0.01 * signal_sd[index] ** 2) if outcome.family.is_gaussian else 0.3)
+        _fill(arrays.variances, index, max(left, least_variance[index]) if outcome.family.is_gaussian else 0.3)
         if isinstance(outcome.family, Ordinal):
             ends = outcome.family.rough_ends(study.values[:, index], len(study.ordinal[outcome.name]) - 1)
             for level, width in enumerate(np.diff(ends), 1):
                 _fill(arrays.widths, (index, level), width)
 
-    return Start(np.nan_to_num(table.from_flat(flat)), signal_sd, mean, sd)
+    return Start(np.where(table.free, np.nan_to_num(table.from_flat(flat)), table.fixed), signal_sd, mean, sd)
+
+
+def working_values(study: Study, index: int) -> np.ndarray:
+    """An outcome's values, carried over to the scale of its signal."""
+    family, values = _simplified(study, index)
+    if not isinstance(family, Bernoulli):
+        return family.guess(values)
+    regressors = [np.ones(len(values)), *(column.values for column in study.columns[index] if not column.state)]
+    estimates, residuals = _regress(family, values, regressors, np.full(len(regressors), np.nan))
+    return estimates @ regressors + residuals
 
 
 def _simplified(study: Study, index: int) -> tuple[Any, np.ndarray]:
@@ -135,7 +149,7 @@ def _choose_anchors(study: Study, arrays: Any) -> dict[int, tuple[int, Column]]:
 
 def _residuals(study: Study, arrays: Any, index: int, has_mean: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
     """What an outcome's covariates and the states' means leave unexplained, and each gate's mean effect."""
-    moving = [state for state, moves in zip(study.model.states, has_mean, strict=True) if moves]
+    moving = [state for state, moves in zip(study.model.states, has_mean, strict=False) if moves]
     columns = [column for column in study.columns[index] if column.state is None or column.state in moving]
     known = [np.nan if column.state else arrays.coefficients[study.entry(index, column).index] for column in columns]
     regressors = [column.values for column in columns]

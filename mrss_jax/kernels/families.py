@@ -1,10 +1,11 @@
 """The outcomes' laws, given their signals.
 
-A new family needs `log_density`, `mean` and `draw`. Its log density must be concave in the signal,
+A new family needs `log_density`, `mean` and `law`. Its log density must be concave in the signal,
 with a curvature that changes at most e-fold when the signal moves by 1.
 """
 
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -23,10 +24,15 @@ class Cells(NamedTuple):
     shapes: Any  # the family's own parameter
 
 
+def _stats() -> Any:
+    return import_module("scipy.stats")  # It takes a second to load, and a fit has no need of it.
+
+
 @dataclass(frozen=True)
 class Family:
     is_gaussian: ClassVar[bool] = False  # If so, the filter takes the values exactly, and needs only `constant`.
     is_log_concave: ClassVar[bool] = False  # of the curvature, which lets the mode search take longer steps
+    is_discrete: ClassVar[bool] = False
     name: ClassVar[str]
     allowed: ClassVar[str] = "a number"
     size: ClassVar[str | None] = None  # the setting that names a column of sizes
@@ -65,7 +71,8 @@ class Family:
         """Per trial, or per unit of exposure."""
         raise NotImplementedError
 
-    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
+    def law(self, signals: np.ndarray, sizes: np.ndarray, shape: Any) -> Any:
+        """SciPy's, or one like it."""
         raise NotImplementedError
 
     def simplified(self, values: np.ndarray, sizes: np.ndarray) -> tuple["Family", np.ndarray]:
@@ -88,8 +95,8 @@ class Gaussian(Family):
     def mean_slope(self, mean: np.ndarray) -> np.ndarray:
         return np.ones_like(mean)
 
-    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
-        return rng.normal(signals, np.sqrt(shape))
+    def law(self, signals: np.ndarray, sizes: np.ndarray, shape: Any) -> Any:
+        return _stats().norm(signals, np.sqrt(shape).clip(1e-150))
 
 
 def _logistic_terms(successes: Array, trials: Array, signals: Array) -> tuple[Array, Array, Array]:
@@ -110,6 +117,7 @@ class Binomial(Family):
 
     name, allowed, is_log_concave = "binomial", "a whole number from 0 to the number of trials", True
     size: ClassVar[str | None] = "trials"
+    is_discrete = True
 
     def accepts(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return _is_count(values) & (values <= sizes)
@@ -132,8 +140,8 @@ class Binomial(Family):
     def mean_slope(self, mean: np.ndarray) -> np.ndarray:
         return mean * (1 - mean)
 
-    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
-        return rng.binomial(sizes.astype(int), special.expit(signals))
+    def law(self, signals: np.ndarray, sizes: np.ndarray, shape: Any) -> Any:
+        return _stats().binom(sizes.astype(int), special.expit(signals))
 
     def simplified(self, values: np.ndarray, sizes: np.ndarray) -> tuple[Family, np.ndarray]:
         return Bernoulli(), values / np.where(sizes > 0, sizes, np.nan)
@@ -147,6 +155,7 @@ class Poisson(Family):
     """With the log link, and the mean `exposure * exp(signal)`."""
 
     name, allowed, size, is_log_concave = "poisson", "a count: 0, 1, 2, ...", "exposure", True
+    is_discrete = True
 
     def accepts(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return _is_count(values)
@@ -170,8 +179,8 @@ class Poisson(Family):
     def mean_slope(self, mean: np.ndarray) -> np.ndarray:
         return mean
 
-    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
-        return rng.poisson(sizes * np.exp(signals))
+    def law(self, signals: np.ndarray, sizes: np.ndarray, shape: Any) -> Any:
+        return _stats().poisson(sizes * np.exp(signals))
 
     def simplified(self, values: np.ndarray, sizes: np.ndarray) -> tuple[Family, np.ndarray]:
         return (Poisson(), values) if (sizes == 1).all() else (Gaussian(), self.guess(values, sizes))
@@ -198,8 +207,9 @@ class NegativeBinomial(Poisson):
             cells.values, cells.values + 1 / cells.shapes, signals + jnp.log(cells.sizes * cells.shapes)
         )
 
-    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
-        return super().draw(signals, sizes * rng.gamma(1 / shape, shape, len(signals)), shape, rng)
+    def law(self, signals: np.ndarray, sizes: np.ndarray, shape: Any) -> Any:
+        shape = np.maximum(shape, 1e-9)
+        return _stats().nbinom(1 / shape, 1 / (1 + shape * sizes * np.exp(signals)))
 
 
 class Gamma(Family):
@@ -224,8 +234,31 @@ class Gamma(Family):
     def mean(self, signals: np.ndarray) -> np.ndarray:
         return np.exp(signals)
 
-    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
-        return rng.gamma(1 / shape, shape * np.exp(signals))
+    def law(self, signals: np.ndarray, sizes: np.ndarray, shape: Any) -> Any:
+        return _stats().gamma(1 / shape, scale=shape * np.exp(signals))
+
+
+class _Ordered:
+    """An ordinal outcome's law. Its values are the levels' numbers, and its moments those of their scores."""
+
+    def __init__(self, signals: np.ndarray, ends: np.ndarray, scores: np.ndarray) -> None:
+        self._beyond, self._scores = special.expit(signals[..., None] - ends), scores
+
+    def sf(self, values: np.ndarray) -> np.ndarray:
+        is_level = np.arange(len(self._scores) - 1) == values[..., None]
+        return (self._beyond * is_level).sum(-1) + (values < 0)
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        return 1 - self.sf(values)
+
+    def rvs(self, random_state: np.random.Generator) -> np.ndarray:
+        return (random_state.random((*self._beyond.shape[:-1], 1)) < self._beyond).sum(-1)
+
+    def mean(self, power: int = 1) -> np.ndarray:
+        return self._scores[0] ** power + self._beyond @ np.diff(self._scores**power)
+
+    def var(self) -> np.ndarray:
+        return self.mean(2) - self.mean() ** 2
 
 
 class Ordinal(Family):
@@ -235,7 +268,7 @@ class Ordinal(Family):
     ends at 0. `build_system` measures the signal from the level's lower end, and makes its width the shape.
     """
 
-    name, allowed = "ordinal", "a level's number"
+    name, allowed, is_discrete = "ordinal", "a level's number", True
 
     def accepts(self, values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return _is_count(values) & (values <= sizes)
@@ -261,9 +294,9 @@ class Ordinal(Family):
             (lower[1] * lower[2] + upper[1] * upper[2]) / jnp.maximum(curvature, 1e-150),
         )
 
-    def draw(self, signals: np.ndarray, sizes: np.ndarray, shape: Any, rng: np.random.Generator) -> np.ndarray:
-        """`shape` has the inner levels' widths."""
-        return np.r_[0, np.cumsum(shape)].searchsorted(rng.logistic(signals))
+    def law(self, signals: np.ndarray, sizes: np.ndarray, shape: Any) -> Any:
+        """`shape` has the levels' ends and scores."""
+        return _Ordered(signals, *shape)
 
     def simplified(self, values: np.ndarray, sizes: np.ndarray) -> tuple[Family, np.ndarray]:
         ends = self.rough_ends(values, int(sizes.max()))

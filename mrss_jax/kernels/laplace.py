@@ -11,18 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from latent_core.compute import require_float64
+from latent_core.compute import add_up, require_float64
 from mrss_jax.kernels.algebra import outer, product
-from mrss_jax.kernels.kalman import (
-    Filtered,
-    Means,
-    Readings,
-    kalman_filter,
-    log_evidence,
-    smooth_covariances,
-    smooth_means,
-)
-from mrss_jax.kernels.outcomes import Local, Outcomes
+from mrss_jax.kernels.approximation import Approximation
+from mrss_jax.kernels.diffuse import at_best_drift
+from mrss_jax.kernels.kalman import Readings, kalman_filter, smooth_means
+from mrss_jax.kernels.outcomes import Outcomes
 from mrss_jax.kernels.system import System
 
 # The search ends after a step of this size in the signals, which leaves an error of its square.
@@ -46,20 +40,8 @@ class Scored(NamedTuple):
     signal_variance: Array  # [row, outcome, subject]
 
 
-class Approximation(NamedTuple):
-    local: Local
-    filtered: Filtered
-    means: Means
-
-    @classmethod
-    def at(cls, system: System, outcomes: Outcomes, signals: Array) -> "Approximation":
-        local = outcomes.expand(system, signals)
-        filtered = kalman_filter(system, local.readings)
-        return cls(local, filtered, smooth_means(system, filtered))
-
-    def log_likelihood(self, outcomes: Outcomes) -> Array:
-        terms = self.local.log_density + log_evidence(self.local.readings, self.filtered.updates)
-        return terms.sum((0, 1)) + outcomes.constant
+def _expanded(system: System, outcomes: Outcomes, signals: Array) -> Approximation:
+    return Approximation.of(system, outcomes.expand(system, signals))
 
 
 def find_mode(system: System, outcomes: Outcomes, start: Array | None = None, tolerance: float = TOLERANCE) -> Array:
@@ -77,7 +59,7 @@ def find_mode(system: System, outcomes: Outcomes, start: Array | None = None, to
 
     def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         signals, _, count = carry
-        local, _, means = Approximation.at(system, outcomes, signals)
+        local, _, means, *_ = _expanded(system, outcomes, signals)
         move = jnp.where(approximated, means.signals - local.readings.centre, 0.0)
         rise = jnp.where(is_log_concave, move * local.growth, abs(move)).max((0, 1))
         return (signals + move * jnp.where(rise > 1, jnp.log1p(rise) / rise, 1.0), abs(move).max((0, 1)), count + 1)
@@ -92,9 +74,8 @@ def find_mode(system: System, outcomes: Outcomes, start: Array | None = None, to
 
 def laplace_posterior(system: System, outcomes: Outcomes, start: Array | None = None) -> Posterior:
     """The states given all of a subject's rows. `start` gives signals from which to search."""
-    approximation = Approximation.at(system, outcomes, differentiable_mode(system, outcomes, start))
-    _, filtered, means = approximation
-    covariance = smooth_covariances(system, filtered).states
+    approximation = _expanded(system, outcomes, differentiable_mode(system, outcomes, start))
+    means, covariance = approximation.means, approximation.covariances(system).states
     return Posterior(approximation.log_likelihood(outcomes), means.states, covariance, means.signals + system.offsets)
 
 
@@ -103,13 +84,13 @@ def differentiable_mode(system: System, outcomes: Outcomes, start: Array | None 
     signals = find_mode(system, outcomes, start)
     if outcomes.all_gaussian:
         return signals
-    return Approximation.at(system, outcomes, signals).means.signals + system.offsets
+    return _expanded(system, outcomes, signals).means.signals + system.offsets
 
 
 @jax.custom_jvp
 @jax.jit
 def _likelihood(system: System, outcomes: Outcomes, start: Array | None) -> Array:
-    return Approximation.at(system, outcomes, find_mode(system, outcomes, start)).log_likelihood(outcomes)
+    return _expanded(system, outcomes, find_mode(system, outcomes, start)).log_likelihood(outcomes)
 
 
 @_likelihood.defjvp
@@ -117,8 +98,11 @@ def _likelihood(system: System, outcomes: Outcomes, start: Array | None) -> Arra
 def _(inputs: tuple[System, Outcomes, Array | None], tangents: tuple[System, Outcomes, Array]) -> tuple[Array, Array]:
     system, outcomes, start = inputs
     loglik, score, *_ = likelihood_and_score(system, outcomes, differentiable_mode(system, outcomes, start))
-    terms = [(slope * change).reshape(-1, len(loglik)).sum(0) for slope, change in zip(score, tangents[0], strict=True)]
-    return loglik, jnp.stack(terms).sum(0)
+    changes = tangents[0]._replace(diffuse=None)
+    terms = jax.tree.map(
+        lambda slope, change: (slope * change).reshape(-1, len(loglik)).sum(0), score._replace(diffuse=None), changes
+    )
+    return loglik, add_up(jax.tree.leaves(terms))
 
 
 def laplace_likelihood(system: System, outcomes: Outcomes, start: Array | None = None) -> Array:
@@ -132,9 +116,9 @@ def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> 
 
     The gradient is built from the smoothers' output, so reverse mode never has to enter a scan.
     """
-    approximation = Approximation.at(system, outcomes, signals)
-    (readings, _, growth), filtered, means = approximation
-    spread = smooth_covariances(system, filtered)
+    approximation = _expanded(system, outcomes, signals)
+    (readings, _, growth), filtered, means, flat, _ = approximation
+    spread = approximation.covariances(system)
 
     # Parameters move the mode, and with it each curvature in the log determinant. `push` is the
     # likelihood's slope in the signals by that route, and `shift` is how the means respond to it.
@@ -144,6 +128,7 @@ def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> 
     else:
         pushed = Readings(jnp.zeros_like(push), push, readings.weight, readings.variance)
         shift = smooth_means(system, kalman_filter(system._replace(drift=jnp.zeros_like(system.drift)), pushed))
+        shift = at_best_drift(shift, flat)
     pulls, residuals = means.pulls + shift.pulls, means.residuals + shift.residuals
     is_gaussian = ~jnp.isnan(outcomes.values) & ~outcomes.approximated()
 
@@ -157,10 +142,12 @@ def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> 
         left = means.signals - readings.centre + shift.signals
         by_shape = change.log_density + left * change.readings.slope - spread.signals * change.readings.weight / 2
 
+    proper_pulls = spread.pulls + sum(outer(own.response.pulls, own.response.pulls) for own in flat)
     score = System(
         transition=outer(pulls, _before(means.states))
         + outer(means.pulls, _before(shift.states))
-        - product(spread.pulls, product(system.transition, _before(filtered.covariance))),
+        + sum(outer(own.response.pulls, _before(own.response.states)) for own in flat)
+        - product(proper_pulls, product(system.transition, _before(filtered.covariance))),
         drift=pulls,
         noise=(outer(pulls, means.pulls) + outer(means.pulls, shift.pulls) - spread.pulls) / 2,
         loadings=outer(residuals, means.states) + outer(means.residuals, shift.states) - spread.leverage,
@@ -168,6 +155,7 @@ def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> 
         variances=jnp.where(
             is_gaussian, ((residuals + shift.residuals) * means.residuals - spread.residuals) / 2, by_shape
         ),
+        diffuse=jax.tree.map(jnp.zeros_like, system.diffuse),
     )
     # The last term is the first-order effect of the distance that is left to the mode.
     loglik = approximation.log_likelihood(outcomes) + (push * (means.signals - readings.centre)).sum((0, 1))

@@ -19,6 +19,7 @@ from latent_core.compute import add_up
 from mrss_jax.kernels.algebra import apply, product, sandwich
 
 PADDING = -1
+_DOUBLINGS = 32  # enough to forget the start at a persistence of 1 - 1e-8
 
 
 class System(NamedTuple):
@@ -28,6 +29,7 @@ class System(NamedTuple):
     loadings: Array  # [row, outcome, state, subject]
     offsets: Array  # [row, outcome, subject]
     variances: Array  # [row, outcome, subject]: or another family's dispersion, or an ordinal level's width
+    diffuse: Array | None = None  # [row, direction, state, subject]: where the first row's drift has a flat prior
 
 
 class Parameters(NamedTuple):
@@ -113,3 +115,25 @@ def build_system(parameters: Parameters, design: Design) -> System:
         offsets=offsets,
         variances=variances,
     )
+
+
+def with_stationary_start(parameters: Parameters, chosen: Any) -> Parameters:
+    """The `chosen` states (a mask) start from their equilibrium, as if the others had always been as they start."""
+    moves = jnp.asarray(chosen, float)[:, None]
+    step = _Move(
+        jnp.where(moves[:, None] > 0, parameters.transition, jnp.eye(len(moves))[..., None]),
+        parameters.drift * moves,
+        parameters.noise * moves * moves[:, None],
+    )
+    forever = lax.scan(lambda move, _: (move.then(move), None), step, length=_DOUBLINGS)[0]
+    start = _Move(0 * step.transition, parameters.initial_mean, parameters.initial_variance).then(forever)
+    return parameters._replace(initial_mean=start.drift, initial_variance=start.noise)
+
+
+def with_diffuse_start(system: System, parameters: Parameters, chosen: Any) -> System:
+    """The `chosen` states (a mask, known when compiling) start from a flat prior."""
+    directions = np.eye(len(chosen))[np.asarray(chosen, bool), :, None]
+    # Any variance gives the same result, and with some an outcome may have no noise of its own.
+    spread = lax.stop_gradient(parameters.noise) * np.diag(chosen)[..., None]
+    diffuse = jnp.zeros((len(system.drift), len(directions), *system.drift.shape[1:])).at[0].set(directions)
+    return system._replace(noise=system.noise.at[0].add(spread), diffuse=diffuse)

@@ -73,9 +73,9 @@ def test_one_time_point_against_quadrature():
 def test_scores_match_finite_differences(data):
     study = Study(MODEL, data)
     likelihood, values = Likelihood(study), study.parameters.values(TRUTH)
-    scores = [likelihood.laplace(values).scores.sum(1) for _ in range(2)][-1]
+    scores = [likelihood(values).scores.sum(1) for _ in range(2)][-1]
     differences = [
-        (likelihood.laplace(values + step).loglik - likelihood.laplace(values - step).loglik).sum() / 2e-5
+        (likelihood(values + step).loglik - likelihood(values - step).loglik).sum() / 2e-5
         for step in 1e-5 * np.eye(len(values))
     ]
     assert_allclose(scores, differences, atol=1e-3)
@@ -124,3 +124,20 @@ def test_without_a_state_they_are_statsmodels_regressions(data):
 def test_bad_values_are_named(data, change, message):
     with pytest.raises(InputError, match=message):
         MODEL.log_likelihood(data.assign(**change), TRUTH)
+
+
+def test_residuals_are_standard_normal_only_under_the_true_model(data):
+    def by_outcome(values):
+        return (
+            MRSS(**SETTINGS, fixed=values)
+            .fit(data, likelihood="laplace")
+            .residuals(data)
+            .groupby("outcome")["residual"]
+        )
+
+    right = by_outcome(TRUTH)
+    assert right.size().to_dict() == data[list(OUTCOMES)].count().to_dict()
+    assert right.apply(lambda own: stats.kstest(own, "norm").pvalue).min() > 0.002
+    assert right.apply(pd.Series.autocorr).abs().max() < 0.1
+    assert by_outcome(TRUTH | {"dispersion[falls]": 0.01}).std()["falls"] > 1.1
+    assert by_outcome(TRUTH | {"transition[s,s]": 0}).apply(pd.Series.autocorr)["latency"] > 0.3

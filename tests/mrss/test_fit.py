@@ -90,18 +90,14 @@ def test_the_sampled_fit_finds_the_exact_optimum_that_laplace_misses():
         return -np.log(weights / weights.sum() @ (chance**ones * (1 - chance) ** (3 - ones))).sum()
 
     truth = optimize.minimize(deviance, [0, 2], method="Nelder-Mead")
-    sampled, laplace = model.fit(data, draws=4000), model.fit(data, likelihood="laplace")
+    sampled, laplace = model.fit(data), model.fit(data, likelihood="laplace")
     errors = [
         abs(free["estimate"] - truth.x) / free["se"] for fit in (sampled, laplace) for free in [fit.parameters.dropna()]
     ]
     assert sampled.converged
     assert errors[0].max() < 0.1 < 0.5 < errors[1].max()
     assert abs(sampled.loglik + truth.fun) < 4 * sampled.monte_carlo_error < abs(laplace.loglik + truth.fun)
-
-    few = model.fit(data, draws=10)
-    assert not few.converged
-    assert "too few to trust" in few.message
-    assert few.parameters["se"].isna().all()
+    assert sampled.monte_carlo_share < 0.05
 
 
 def test_the_papers_parameters_are_recovered(paper_fit):
@@ -177,7 +173,7 @@ def test_what_is_not_a_peak_is_not_converged():
     data = one_state().simulate(grid(), AR1)
     separated = one_state("bernoulli", "x + s", RANDOM_INTERCEPT)
     for fit, message in [
-        (replace(one_state(), fixed={}).fit(data), "do not determine y~s, noise[s,s], initial_variance[s]"),
+        (replace(one_state(), drift=True).fit(data), "do not determine y~Intercept, drift[s], initial_mean[s]"),
         (one_state().fit(data, max_iterations=1), "iteration limit"),
         (separated.fit(grid().assign(y=0), likelihood="laplace"), "separation"),
         (separated.fit(grid().assign(y=grid()["x"] > 1), likelihood="laplace"), "separation"),
@@ -234,6 +230,7 @@ def test_saving(paper_fit, tmp_path):
     assert (loaded.model, loaded.facts()) == (paper_fit.model, paper_fit.facts())
     assert_frame_equal(loaded.parameters, paper_fit.parameters, check_exact=True)
     assert_frame_equal(loaded.covariance, paper_fit.covariance, check_exact=True)
+    assert_frame_equal(loaded.robust_covariance, paper_fit.robust_covariance, check_exact=True)
 
 
 def test_categories():

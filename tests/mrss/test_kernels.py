@@ -177,10 +177,12 @@ def test_laplace_gradient_and_hessian_match_finite_differences(families):
 def test_sampled_gradient_matches_finite_differences():
     parameters, design, outcomes, _ = random_case(6, MIXED)
 
+    proposal = jax.jit(kernels.match_moments)(system_of(parameters, design), outcomes)
+
     @jax.jit
     def total(parameters):
         system = build_system(parameters, design)
-        return kernels.sampled_likelihood(jax.random.key(0), system, outcomes, 20).log_likelihood.sum()
+        return kernels.sampled_likelihood(jax.random.key(0), system, outcomes, 20, proposal).log_likelihood.sum()
 
     direction = random_direction(parameters, np.random.default_rng(0))
     assert_allclose(

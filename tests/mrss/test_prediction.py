@@ -89,3 +89,59 @@ def test_without_states_effects_are_a_regressions_marginal_effects():
         fit.effects(data)
     with pytest.raises(InputError, match=r"column 'x', subject '0', time 0: .* is not a known level"):
         fit.effects(data, "x")
+
+
+def test_a_new_subjects_count_has_the_lognormal_mixtures_moments_and_draws():
+    seen, new = pd.DataFrame({"subject": [1], "time": 0, "y": 3}), pd.DataFrame({"subject": [2], "time": 0})
+    fit = one_state("poisson", "0 + s", STANDARD).fit(seen, likelihood="laplace")
+    assert_allclose(
+        fit.forecast(seen, new)[["mean", "sd", "signal_upper"]], [[1.648721, 6.319496**0.5, 1.959964]], atol=1e-6
+    )
+    counts = fit.forecast_draws(seen, pd.DataFrame({"subject": [2] * 4, "time": range(4)}), draws=2000)["y"]
+    assert abs((counts == 0).mean() - 0.381756) < 4 * 0.5 / np.sqrt(8000)
+
+    def moment(power):
+        return stats.norm.expect(lambda state: state**power * stats.poisson.pmf(3, np.exp(state)), lb=-9, ub=9)
+
+    mean = moment(1) / moment(0)  # The mode is 0.1 higher.
+    assert_allclose(fit.states(seen)[["s", "s_sd"]], [[mean, np.sqrt(moment(2) / moment(0) - mean**2)]], atol=1e-3)
+
+
+def test_draws_ahead_are_whole_paths():
+    data = pd.DataFrame({"subject": 1, "time": range(9), "y": np.random.default_rng(0).normal(size=9)})
+    fit = one_state(fixed=AR1 | {"y~s": 1}).fit(data)
+    last, forecast = fit.states(data).iloc[-1], fit.forecast(data, ahead=3)
+    steps = np.arange(1, 4)
+    variance = 0.64**steps * last["s_sd"] ** 2 + (1 - 0.64**steps) / 0.36
+    assert forecast["time"].tolist() == [9, 10, 11]
+    assert_allclose(forecast[["mean", "sd"]].T, [1 + 0.8**steps * last["s"], np.sqrt(variance + 0.5)])
+    draws = fit.forecast_draws(data, 3, draws=4000).pivot(index="draw", columns="time", values="y")
+    covariance = 0.8 ** abs(steps - steps[:, None]) * np.minimum(variance, variance[:, None]) + 0.5 * np.eye(3)
+    assert_allclose(draws.mean(), forecast["mean"], atol=0.11)
+    assert_allclose(draws.cov(), covariance, atol=0.25)
+
+
+def test_a_gate_that_is_an_outcome_is_averaged_over_or_conditioned_on():
+    outcomes = {
+        "took": {"family": "bernoulli", "formula": "0 + s"},
+        "y": {"family": "gaussian", "formula": "0 + took + s"},
+    }
+    fit = MRSS(states=["s"], outcomes=outcomes, fixed=STANDARD | {"took~s": 2, "y~took": 3, "variance[y]": 1}).fit(
+        data := pd.DataFrame({"subject": [1], "time": 0, "took": 1, "y": 5.0}), likelihood="laplace"
+    )
+    tilt = 2 * stats.norm.expect(lambda state: state * special.expit(2 * state))  # the state's mean, given took = 1
+    assert_allclose(fit.forecast(data, one_step=True)["mean"], [0.5, 3 + tilt], atol=1e-3)
+    ahead = fit.forecast(data, ahead=1).iloc[1]
+    assert_allclose(ahead[["mean", "sd"]].tolist(), [1.5, np.sqrt(2.25 + 2 + 3 * tilt)], atol=0.15)
+
+
+def test_future_effects_fade_as_the_state_does_and_need_their_covariates():
+    outcomes = {"y": {"family": "gaussian", "formula": "x + a + a:s"}}
+    fit = MRSS(states=["s"], outcomes=outcomes, fixed=AR1 | {"y~a:s": 1, "y~a": 2, "y~x": 0}).fit(
+        data := pd.DataFrame({"subject": 1, "time": range(4), "a": [0, 1, 0, 1], "x": 7, "y": [1, 5, 1, 6.0]})
+    )
+    effects = fit.effects(data, ahead=3, draws=2000)
+    assert effects["time"].tolist() == [4, 5, 6]
+    assert_allclose(effects["effect"], 2 + fit.states(data)["s"].iloc[-1] * 0.8 ** np.arange(1, 4), atol=0.15)
+    with pytest.raises(InputError, match="column 'a', subject '1', time 4: its future value is not known"):
+        fit.forecast(data, ahead=3)

@@ -1,0 +1,105 @@
+"""From the Laplace peak to the peak of the sampled likelihood, with as many draws as the estimates need."""
+
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from latent_core.optimise import Optimum, climb, first_information, maximise
+from mrss_jax.batched import Batched
+from mrss_jax.inference.options import Options
+from mrss_jax.inference.search import Estimates, Search
+from mrss_jax.sampling import ROUND, Sampled, Sampler, rounds_for
+
+NEGLIGIBLE = 0.05  # A Monte Carlo error of this many standard errors adds 0.25% to an estimate's variance.
+TOLERABLE = 0.25
+LOGLIK_ERROR = 0.05
+FEWEST_EFFECTIVE_DRAWS = 20  # With fewer, even the Monte Carlo error is unreliable.
+MOST_ROUNDS = 64
+_FRESH, _FRESH_ROUNDS = 2**20, 4  # Checks use draws that the search has not seen.
+_NEARBY = 2.0  # in log-likelihood: a proposal made this close to the peak is as good as one made there
+_MOST_PROPOSALS = 30
+
+
+def sampled_peak(search: Search, laplace: Optimum | None, options: Options) -> Estimates:
+    """From the Laplace peak or, without one that can be trusted, from the start."""
+    position = np.zeros(len(search.coordinates)) if laplace is None else laplace.point.position
+    information, done = (None, 0) if laplace is None else (laplace.information, laplace.iterations)
+    rounds, is_near = rounds_for(options.draws or 1), False
+    for attempt in range(1, _MOST_PROPOSALS + 1):
+        sampler = Sampler(
+            search.likelihood.batched, search.coordinates.values(position), options.seed, with_scores=True
+        )
+        if is_near and information is not None and options.draws is None:
+            rounds = max(rounds, _rounds_needed(_noise(search, sampler, position, information)[0]))
+        evaluate, left = partial(sampler, rounds=range(rounds if is_near else 1)), max(options.max_iterations - done, 0)
+        objective, first = search.objective(evaluate), search.first_point(evaluate, position)
+        if not is_near and attempt < _MOST_PROPOSALS:
+            guide = first_information(objective, first) if information is None else information
+            point, steps = climb(objective, first, guide, min(15, left), 0.02)
+            position, done, is_near = point.position, done + steps, point.value - first.value < _NEARBY
+            continue
+
+        # The Hessian needs far fewer draws than the slope.
+        rough = search.objective(partial(sampler, rounds=range(1 + rounds // 8)))
+        optimum = maximise(objective, first, left, information, rough)
+        position, information, done = optimum.point.position, optimum.information, done + optimum.iterations
+        result = search.estimates(replace(optimum, iterations=done))
+        if not result.converged or information is None:
+            return with_sampled_loglik(result, search.likelihood.batched, options, sampler)
+        noise, fresh = _noise(search, sampler, position, information)
+        result = replace(result, draws=rounds * ROUND, monte_carlo_share=noise / np.sqrt(rounds))
+        wants_more = options.draws is None and noise / np.sqrt(rounds) > NEGLIGIBLE and rounds < MOST_ROUNDS
+        if optimum.point.value - first.value < _NEARBY and not wants_more:
+            break
+        rounds = max(rounds, _rounds_needed(noise)) if wants_more else rounds
+    else:
+        return result.failed("the sampled likelihood has no peak that stays in place; simplify the model")
+
+    result = with_sampled_loglik(result, search.likelihood.batched, options, sampler, fresh)
+    if result.converged and noise / np.sqrt(rounds) > TOLERABLE:
+        return result.failed(f"the Monte Carlo error is {noise / np.sqrt(rounds):.2f} standard errors; raise draws")
+    return result
+
+
+def with_sampled_loglik(
+    result: Estimates, batched: Batched, options: Options, sampler: Sampler | None = None, found: Sampled | None = None
+) -> Estimates:
+    """The log-likelihood at the estimates. The search's own draws would flatter it, so these are fresh."""
+    sampler = sampler or Sampler(batched, result.values, options.seed, with_scores=False)
+    found = found or sampler(result.values, range(_FRESH, _FRESH + _FRESH_ROUNDS))
+    batched.require_finite(found.loglik, "by sampling")
+    # With many subjects the error cannot stay below a constant, but differences between models grow faster than it.
+    aim = LOGLIK_ERROR * max(1.0, np.sqrt(len(found.loglik) / 50))
+    needed = min(int(np.ceil(found.rounds * (np.linalg.norm(found.error) / aim) ** 2)), MOST_ROUNDS)
+    if more := range(_FRESH + found.rounds, _FRESH + (needed if options.draws is None else rounds_for(options.draws))):
+        found = found.joined(sampler(result.values, more))
+
+    windows = f"The importance weights of {sampler.n_windowed} long series are taken in overlapping windows."
+    result = replace(
+        result,
+        loglik=float(found.loglik.sum()),
+        draws=result.draws or found.rounds * ROUND,
+        monte_carlo_error=float(np.linalg.norm(found.error)),
+        smallest_effective_size=float(found.effective_size.min()),
+        notes=[*result.notes, windows] if sampler.n_windowed else result.notes,
+    )
+    if not result.converged or found.effective_size.min() >= FEWEST_EFFECTIVE_DRAWS:
+        return result
+    worst = f"{batched.study.model.subject} '{batched.study.panel.subjects[found.effective_size.argmin()]}'"
+    return result.failed(f"the draws for {worst} are worth only {found.effective_size.min():.1f}; raise draws")
+
+
+def _noise(search: Search, sampler: Sampler, position: np.ndarray, information: np.ndarray) -> tuple[float, Sampled]:
+    """The largest Monte Carlo error that a round leaves in an estimate, in standard errors; and the draws used."""
+    values = search.coordinates.values(position)
+    rounds = [sampler.one_round(values, _FRESH + number) for number in range(_FRESH_ROUNDS)]
+    jacobian, spread = search.coordinates.jacobian(position), np.linalg.inv(information)
+    shifts = np.array([spread @ jacobian.T @ own.scores[search.coordinates.free] for own in rounds])
+    share = np.sqrt((shifts.var(0, ddof=1).sum(1) / abs(np.diag(spread))).max())
+    return float(np.nan_to_num(share, nan=1e6)), reduce(Sampled.joined, rounds)
+
+
+def _rounds_needed(noise: float) -> int:
+    """With a margin, as the noise is itself an estimate."""
+    return min(int(np.ceil(1.3 * (noise / NEGLIGIBLE) ** 2)), MOST_ROUNDS)
