@@ -19,9 +19,9 @@ lint: .venv/installed
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks
 
-# R with mhsmm and TMB, for the benchmark. Needs micromamba.
+# R with mhsmm, TMB and lme4, for the benchmark and one experiment. Needs micromamba.
 peers:
-	micromamba create --yes --prefix $(CURDIR)/.peers --channel conda-forge r-mhsmm r-tmb r-rcppeigen r-jsonlite
+	micromamba create --yes --prefix $(CURDIR)/.peers --channel conda-forge r-mhsmm r-tmb r-lme4 r-rcppeigen r-jsonlite
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -43,10 +43,13 @@ def run_ours(function: str, *arguments: object) -> dict[str, Any]:
     return run_on_one_core(sys.executable, "-c", f"{code}; print(open('/proc/self/status').read())", *arguments)
 
 
+def rscript() -> str | None:
+    return shutil.which("Rscript", path=_PATH)
+
+
 def has_peer(package: str) -> bool:
-    rscript = shutil.which("Rscript", path=_PATH)
     check = f"library({package}); library(jsonlite)"
-    if rscript and not subprocess.run([rscript, "-e", check], capture_output=True).returncode:
+    if (program := rscript()) and not subprocess.run([program, "-e", check], capture_output=True).returncode:
         return True
     print(f"R with {package} and jsonlite is not installed, so only our side is timed; `make peers` installs it.\n")
     return False

@@ -63,7 +63,9 @@ class Panel:
             where = f"{subject} '{self.subjects[codes[bad.row]]}', data row {bad.row + 1}"
             raise InputError(f"column '{time}', {where}: {bad.problem}") from None
 
-        self._order = np.lexsort((steps if self._clock is None else self._times.argsort(kind="stable").argsort(), codes))
+        self._order = np.lexsort(
+            (steps if self._clock is None else self._times.argsort(kind="stable").argsort(), codes)
+        )
         self.codes, self.steps = codes[self._order], steps[self._order]
         self.lengths = np.bincount(self.codes)
         self.starts = np.cumsum(self.lengths) - self.lengths

@@ -96,11 +96,7 @@ def plot_residuals(residuals: pd.DataFrame) -> Figure:
         lags, by_subject = np.arange(1, LAGS + 1), values.groupby(rows.iloc[:, 0])
         memory.axhspan(*np.array([-2, 2]) / np.sqrt(len(rows)), color=INK, alpha=0.12, linewidth=0)
         memory.bar(lags, [(values * by_subject.shift(lag)).mean() / values.var() for lag in lags], 0.4, color=BLUE)
-    titles = (
-        "against the normal law",
-        "against the signal, with means by tenths",
-        "autocorrelation, and its range by chance",
-    )
+    titles = ("against the normal law", "against the signal", "autocorrelation (grey: chance)")
     for column, title, label in zip(
         grid.T, titles, ("normal quantile", "one-step signal", "lag, in values"), strict=True
     ):

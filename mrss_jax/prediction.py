@@ -64,9 +64,13 @@ def forecast_table(
             sd = np.sqrt((shares @ (law.var() + (means - mean) ** 2)).clip(0))
             if outcome.family.is_gaussian:
                 ends = mean + ndtri(tails)[:, None] * sd
+            elif outcome.family.name in ("bernoulli", "ordinal"):
+                levels = np.arange(1 if own.signal.scores is None else len(own.signal.scores) - 1)
+                below = np.array([shares @ law.cdf(np.array(level)) for level in levels])
+                ends = np.sort(own.signal.scored((below < tails[:, None, None]).sum(1)), 0)
             else:
                 draws = draw_values(own.signal, flat, own.at(ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)), rng)
-                ends = np.quantile(own.signal.scored(draws), tails, 0, method="inverted_cdf")
+                ends = np.quantile(draws, tails, 0, method="inverted_cdf")
             found[outcome.name][:, own.rows] = mean, sd, *ends, own.centre, own.sd, *own.at(ndtri(tails))
     _average_over_gates(study, flat, moments, rows, tails, rng, found)
     return _by_outcome(study, rows, {name: dict(zip(_SUMMARIES, own, strict=True)) for name, own in found.items()})

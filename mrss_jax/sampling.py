@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,9 +17,9 @@ from mrss_jax.kernels import Design, Outcomes, Proposal
 from mrss_jax.kernels.importance import BLOCK
 from mrss_jax.posterior import Posterior
 
-ROUND = 256  # draws per subject
-_HEALTHY = ROUND / 5  # effective draws in a round
-_TRIAL_ROUND = 2**30  # No estimate uses the draws that chose the windows.
+ROUND = 64  # draws per subject
+_TRIAL = range(2**30, 2**30 + 4)  # No estimate uses the rounds that chose the windows.
+_HEALTHY = len(_TRIAL) * ROUND / 4  # effective draws
 
 
 class Sampled(NamedTuple):
@@ -54,21 +54,37 @@ class Sampler:
         blocks = -(-batched.study.panel.lengths // BLOCK)
         self._windows = 2 ** np.ceil(np.log2(blocks / 2).clip(0)).astype(int)
         while (shrinks := self._windows > 1).any():
-            shrinks &= self.one_round(values, _TRIAL_ROUND).effective_size < _HEALTHY
+            shrinks &= reduce(Sampled.joined, (self.one_round(values, own) for own in _TRIAL)).effective_size < _HEALTHY
             if not shrinks.any():
                 break
             self._windows[shrinks] //= 2
         self.n_windowed = int((2 * self._windows < blocks).sum())
 
     def __call__(self, values: np.ndarray, rounds: Sequence[int]) -> Sampled:
-        return reduce(Sampled.joined, (self.one_round(values, number) for number in rounds))
+        if not self.n_windowed or len(rounds) == 1:
+            return reduce(Sampled.joined, (self.one_round(values, number) for number in rounds))
+        # Each window must pool its own weights over the rounds, so a first pass finds their totals.
+        totals = ([own[-1] for own in self._run(values, number, None, with_scores=False)] for number in rounds)
+        summed = reduce(lambda one, other: [*map(np.logaddexp, one, other)], totals)
+        pooled = [own - np.log(len(rounds)) for own in summed]
+        parts = (self.one_round(values, number, pooled) for number in rounds)
+        powers = ([own.loglik, own.scores, own.error**2, 1 / own.effective_size] for own in parts)
+        loglik, scores, variance, inverse = reduce(lambda one, other: [*map(np.add, one, other)], powers)
+        count = len(rounds)
+        return Sampled(loglik / count, scores / count, np.sqrt(variance) / count, count**2 / inverse, count)
 
-    def one_round(self, values: np.ndarray, number: int) -> Sampled:
-        batched, table = self._batched, self._batched.study.parameters
+    def one_round(self, values: np.ndarray, number: int, pooled: Sequence[Any] | None = None) -> Sampled:
+        study, (*pieces, _) = (
+            self._batched.study,
+            zip(*self._run(values, number, pooled, self._with_scores), strict=True),
+        )
+        loglik, scores, error, size = map(self._batched.by_subject, pieces)
+        return Sampled(loglik, study.parameters.scores(scores, study.groups) if len(scores) else scores, error, size)
+
+    def _run(self, values: np.ndarray, number: int, pooled: Sequence[Any] | None, with_scores: bool) -> list[Any]:
+        batched, flat = self._batched, self._batched.study.parameters.to_flat(values)
         each = batched.seeds(self._seed, number), self._proposals, [self._windows[lanes] for lanes in batched.lanes]
-        pieces = batched.map(_sampled, table.to_flat(values), *each, with_scores=self._with_scores)
-        loglik, scores, error, size = map(batched.by_subject, zip(*pieces, strict=True))
-        return Sampled(loglik, table.scores(scores, batched.study.groups) if self._with_scores else scores, error, size)
+        return batched.map(_sampled, flat, *each, pooled or [None] * len(batched.plan), with_scores=with_scores)
 
 
 def rounds_for(draws: int) -> int:
@@ -83,14 +99,15 @@ def _sampled(
     seeds: Array,
     proposal: Proposal,
     windows: Array,
+    pooled: Array | None,
     *,
     layout: Layout,
     with_scores: bool,
 ) -> tuple[Array, ...]:
     def total(copies: Array) -> tuple[Array, kernels.SampledLikelihood]:
         system = layout.system(copies, design, outcomes)
-        sampled = kernels.sampled_likelihood(as_keys(seeds), system, outcomes, ROUND, proposal, windows)
+        sampled = kernels.sampled_likelihood(as_keys(seeds), system, outcomes, ROUND, proposal, windows, pooled)
         return sampled.log_likelihood.sum(), sampled
 
     scores, sampled = jax.grad(total, has_aux=True)(flat) if with_scores else (flat[:0], total(flat)[1])
-    return sampled.log_likelihood, scores, sampled.error, sampled.effective_size
+    return sampled.log_likelihood, scores, sampled.error, sampled.effective_size, sampled.log_totals

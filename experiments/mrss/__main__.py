@@ -1,37 +1,73 @@
-"""Do fits from our own start converge, and are their intervals right, in the settings of Xu et al.?"""
+"""The simulation study of Xu, Chen, Zeng and Wang (2023), with everything estimated from our own start."""
 
 import argparse
+import itertools
+from pathlib import Path
 
 import pandas as pd
 
-from mrss_jax.examples import PAPER_PARAMETERS, paper_data, paper_model
-
-# Subjects, times and the share of rows under treatment: each varies alone around the first.
-SETTINGS = [
-    (40, 30, 0.3),
-    *((subjects, 30, 0.3) for subjects in (20, 60)),
-    *((40, times, 0.3) for times in (15, 60)),
-    *((40, 30, treated) for treated in (0.15, 0.45, 0.6, 0.75, 0.9)),
-]
-BETA = pd.Series(PAPER_PARAMETERS).filter(regex="~(x1|x2|t)$")
+from experiments.mrss import figures, study
+from experiments.workers import run_all
 
 
-def replicate(setting: int, seed: int) -> dict[str, float]:
-    fit = paper_model().fit(paper_data(*SETTINGS[setting], seed=seed * len(SETTINGS) + setting), likelihood="laplace")
-    beta = fit.parameters.loc[BETA.index]
-    covered = ((beta["lower"] < BETA) & (beta["upper"] > BETA)).mean()
-    return dict(zip(["subjects", "times", "treated"], SETTINGS[setting], strict=True)) | {
-        "converged": fit.converged,
-        "bias in SEs": ((beta["estimate"] - BETA) / beta["se"]).mean(),
-        "95% coverage": covered if fit.converged else float("nan"),
+def summary(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    groups = results.assign(squared=results["error"] ** 2).groupby(by)
+    return groups.agg(
+        bias=("error", "mean"),
+        sd=("error", "std"),
+        mse=("squared", "mean"),
+        coverage=("covered", "mean"),
+        converged=("converged", "mean"),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m experiments.mrss", description=__doc__)
+    parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    options = parser.parse_args()
+    seeds, out = range(options.replicates), options.out
+    out.mkdir(parents=True, exist_ok=True)
+
+    def report(name: str, table: pd.DataFrame, shown: pd.DataFrame | None = None) -> None:
+        table.to_csv(out / f"{name}.csv", float_format="%.4g")
+        print(f"\n{name}\n{(table if shown is None else shown).round(4).to_string()}", flush=True)
+
+    found = run_all(study.coefficients, itertools.product(range(len(study.SETTINGS)), seeds))
+    keys, ours = ["subjects", "times", "treated"], found.query("method == 'MRSS'")
+    report("coefficients", summary(found, [*keys, "name", "method"]), summary(found, ["name", "method"]))
+    figures.coefficient_figure(found).savefig(out / "coefficients.png")
+    fits, tests = ours.drop_duplicates([*keys, "replicate"]), ours["p_value"].dropna()
+    headline = {
+        "fits": len(fits),
+        "share that converged": fits["converged"].mean(),
+        "coverage of 95% intervals": ours["covered"].mean(),
+        "likelihood-ratio tests": len(tests),
+        "share rejected at 5%": (tests < 0.05).mean(),
+        "core-seconds of fitting, with compilation": fits["seconds"].sum(),
     }
+    report("headline", pd.Series(headline, name="value").to_frame())
+
+    found, keys = run_all(study.wrong_states, zip(seeds)), ["treatment", "health"]
+    fits = found.drop_duplicates([*keys, "replicate"]).set_index(keys)
+    chosen = {
+        name: (fits[name] == fits.groupby("replicate")[name].transform("min")).groupby(keys).mean()
+        for name in ("aic", "bic")
+    }
+    table = summary(found, [*keys, "name"])
+    report("wrong_states", table, table["mse"].unstack())
+    report("chosen_states", pd.DataFrame(chosen).assign(converged=fits["converged"].groupby(keys).mean()))
+
+    found = run_all(study.predictions, zip(seeds))
+    squared = found[figures.PREDICTORS].sub(found["truth"], axis=0) ** 2
+    errors = squared.groupby(
+        [found["replicate"], found["outcome"], (found["t"] > study.TRAINED).rename("held_out")]
+    ).mean()
+    report("prediction", errors.groupby(["held_out", "outcome"]).mean())
+    figures.prediction_figure(errors.reset_index(), found.query("replicate == 0 and subject == 1")).savefig(
+        out / "prediction.png"
+    )
 
 
-parser = argparse.ArgumentParser("python -m experiments.mrss", description=__doc__)
-parser.add_argument("--replicates", type=int, default=200)
-seeds = range(parser.parse_args().replicates)
-results = pd.DataFrame([replicate(setting, seed) for setting in range(len(SETTINGS)) for seed in seeds])
-print(results.groupby(["subjects", "times", "treated"]).mean().round(3).to_string())
-print(
-    f"\nOf {len(results)} fits, {results['converged'].sum()} converged; coverage {results['95% coverage'].mean():.1%}"
-)
+if __name__ == "__main__":
+    main()

@@ -15,8 +15,8 @@ NEGLIGIBLE = 0.05  # A Monte Carlo error of this many standard errors adds 0.25%
 TOLERABLE = 0.25
 LOGLIK_ERROR = 0.05
 FEWEST_EFFECTIVE_DRAWS = 20  # With fewer, even the Monte Carlo error is unreliable.
-MOST_ROUNDS = 64
-_FRESH, _FRESH_ROUNDS = 2**20, 4  # Checks use draws that the search has not seen.
+MOST_ROUNDS = 256
+_FRESH, _FRESH_ROUNDS = 2**20, 8  # Checks use draws that the search has not seen.
 _NEARBY = 2.0  # in log-likelihood: a proposal made this close to the peak is as good as one made there
 _MOST_PROPOSALS = 30
 
@@ -72,8 +72,8 @@ def with_sampled_loglik(
     # With many subjects the error cannot stay below a constant, but differences between models grow faster than it.
     aim = LOGLIK_ERROR * max(1.0, np.sqrt(len(found.loglik) / 50))
     needed = min(int(np.ceil(found.rounds * (np.linalg.norm(found.error) / aim) ** 2)), MOST_ROUNDS)
-    if more := range(_FRESH + found.rounds, _FRESH + (needed if options.draws is None else rounds_for(options.draws))):
-        found = found.joined(sampler(result.values, more))
+    if (rounds := needed if options.draws is None else rounds_for(options.draws)) > found.rounds:
+        found = sampler(result.values, range(_FRESH, _FRESH + rounds))
 
     windows = f"The importance weights of {sampler.n_windowed} long series are taken in overlapping windows."
     result = replace(

@@ -52,13 +52,19 @@ def estimate(study: Study, options: Options) -> tuple[Study, Estimates]:
 
     with _watching(options.progress) as watch:
         peak, heights = _laplace_peak(held, likelihood, start, options, watch)
-        if stronger := pins.stronger(peak.values, peak.search.start.signal_sd):
+        if stronger := pins.stronger(
+            peak.search.estimates(peak.optimum), held.parameters.free, peak.search.start.signal_sd
+        ):
             other, theirs = _laplace_peak(study.holding(stronger.values), likelihood, start, options, watch)
             if other.rank > peak.rank - SLOW_TOLERANCE:
                 peak, heights, pins = other, theirs, stronger
         result, collapse = peak.search.estimates(peak.optimum), _collapse(likelihood, peak.values)
         if not is_sampled:
-            result = result.failed(collapse if result.converged else f"{collapse}. Also, {result.message}") if collapse else result
+            result = (
+                result.failed(collapse if result.converged else f"{collapse}. Also, {result.message}")
+                if collapse
+                else result
+            )
         elif result.converged or collapse:
             result = sampled_peak(peak.search, None if collapse else peak.optimum, options)
         else:

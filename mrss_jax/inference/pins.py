@@ -11,6 +11,7 @@ from mrss_jax.inference.search import Estimates
 from mrss_jax.study import Study
 
 _WEAK = 0.2  # of the strongest loading
+_PRECISE = 4  # standard errors
 
 
 class Pins:
@@ -34,15 +35,19 @@ class Pins:
         if study.model.transition == "full":
             self._pin_rotations()
 
-    def stronger(self, values: np.ndarray, signal_sd: np.ndarray) -> "Pins | None":
+    def stronger(self, estimates: Estimates, free: np.ndarray, signal_sd: np.ndarray) -> "Pins | None":
         """Other anchors, if a fit shows that one hardly loads on its state: the rest would be ratios to noise."""
-        study, named, anchors = self._study, self._study.parameters.named(values), dict(self.anchors)
+        study, named, anchors = self._study, self._study.parameters.named(estimates.values), dict(self.anchors)
+        se = dict(zip(np.array(list(named))[free], np.sqrt(np.diag(estimates.covariance)), strict=True))
 
         def strength(entry: Entry) -> float:
             return abs(named[entry.name]) * np.sqrt(np.mean(study.regressor(entry) ** 2)) / signal_sd[entry.index[0]]
 
         for state, anchor in self.anchors.items():
-            if strength(anchor) < _WEAK * strength(best := max(self._loadings(state), key=strength)):
+            best = max(self._loadings(state), key=strength)
+            if strength(anchor) < _WEAK * strength(best) and not abs(named[best.name]) > _PRECISE * se.get(
+                best.name, 0
+            ):
                 anchors[state] = best
         return None if anchors == self.anchors else Pins(study, self._start, anchors)
 

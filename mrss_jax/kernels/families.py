@@ -99,6 +99,15 @@ class Gaussian(Family):
         return _stats().norm(signals, np.sqrt(shape).clip(1e-150))
 
 
+@jax.custom_jvp
+def _softplus(signals: Array) -> Array:
+    """log(1 + exp(signals)), in about half the time of `logaddexp`, and with no logarithm in its slope."""
+    return jnp.maximum(signals, 0) + jnp.log(1 + jnp.exp(-abs(signals)))
+
+
+_softplus.defjvps(lambda change, _, signals: change * jax.nn.sigmoid(signals))
+
+
 def _logistic_terms(successes: Array, trials: Array, signals: Array) -> tuple[Array, Array, Array]:
     # From the rarer value's chance, which keeps its precision far out in either tail.
     is_high = signals > 0
@@ -126,7 +135,7 @@ class Binomial(Family):
         return special.gammaln(sizes + 1) - special.gammaln(values + 1) - special.gammaln(sizes - values + 1)
 
     def log_density(self, cells: Cells, signals: Array) -> Array:
-        return cells.values * signals - cells.sizes * jnp.logaddexp(0.0, signals)
+        return cells.values * signals - cells.sizes * _softplus(signals)
 
     def derivatives(self, cells: Cells, signals: Array) -> tuple[Array, Array, Array]:
         return _logistic_terms(cells.values, cells.sizes, signals)
@@ -199,7 +208,7 @@ class NegativeBinomial(Poisson):
         return jnp.where(cells.shapes * counts < 1e-4, series, exact)
 
     def log_density(self, cells: Cells, signals: Array) -> Array:
-        spread = jnp.logaddexp(0.0, signals + jnp.log(cells.sizes * cells.shapes))
+        spread = _softplus(signals + jnp.log(cells.sizes * cells.shapes))
         return cells.values * signals - (cells.values + 1 / cells.shapes) * spread
 
     def derivatives(self, cells: Cells, signals: Array) -> tuple[Array, Array, Array]:
@@ -242,20 +251,23 @@ class _Ordered:
     """An ordinal outcome's law. Its values are the levels' numbers, and its moments those of their scores."""
 
     def __init__(self, signals: np.ndarray, ends: np.ndarray, scores: np.ndarray) -> None:
-        self._beyond, self._scores = special.expit(signals[..., None] - ends), scores
-
-    def sf(self, values: np.ndarray) -> np.ndarray:
-        is_level = np.arange(len(self._scores) - 1) == values[..., None]
-        return (self._beyond * is_level).sum(-1) + (values < 0)
+        self._signals, self._ends, self._scores = signals, ends, scores
 
     def cdf(self, values: np.ndarray) -> np.ndarray:
-        return 1 - self.sf(values)
+        ends = np.pad(self._ends, [(0, 0), (1, 1)], constant_values=[(0, 0), (-np.inf, np.inf)])
+        return special.expit(ends[np.arange(len(ends)), values.astype(int) + 1] - self._signals)
 
     def rvs(self, random_state: np.random.Generator) -> np.ndarray:
-        return (random_state.random((*self._beyond.shape[:-1], 1)) < self._beyond).sum(-1)
+        noisy = random_state.logistic(self._signals)
+        return np.sum([noisy > end for end in self._ends.T], 0)
 
+    @np.errstate(over="ignore")
     def mean(self, power: int = 1) -> np.ndarray:
-        return self._scores[0] ** power + self._beyond @ np.diff(self._scores**power)
+        odds, rises = np.exp(-self._signals), np.diff(self._scores**power)
+        return sum(
+            (rise / (1 + odds * np.exp(end.clip(max=700))) for rise, end in zip(rises, self._ends.T, strict=True)),
+            self._scores[0] ** power,
+        )
 
     def var(self) -> np.ndarray:
         return self.mean(2) - self.mean() ** 2
@@ -278,7 +290,7 @@ class Ordinal(Family):
         return jnp.where(is_inner, jnp.log(-jnp.expm1(-jnp.where(is_inner, cells.shapes, 1.0))), 0.0)
 
     def log_density(self, cells: Cells, signals: Array) -> Array:
-        above, below = jnp.logaddexp(0.0, -signals), jnp.logaddexp(0.0, signals - cells.shapes)
+        above, below = _softplus(-signals), _softplus(signals - cells.shapes)
         return -jnp.where(cells.values > 0, above, 0.0) - jnp.where(cells.values < cells.sizes, below, 0.0)
 
     def derivatives(self, cells: Cells, signals: Array) -> tuple[Array, Array, Array]:

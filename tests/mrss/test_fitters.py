@@ -111,6 +111,6 @@ def test_a_monte_carlo_error_that_matters_is_not_converged(monkeypatch):
     data = model.simulate(grid(128, 3), {"y~Intercept": -0.5, "y~s": 1, "initial_variance[s]": 3})
     monkeypatch.setattr(correction, "TOLERABLE", 0.001)
     fit = model.fit(data, draws=1)
-    assert (fit.converged, fit.draws) == (False, 256)
+    assert (fit.converged, fit.draws) == (False, 64)
     assert "raise draws" in fit.message
     assert fit.parameters["se"].isna().all()

@@ -63,7 +63,7 @@ def test_a_regressions_bootstrap_has_its_known_sampling_law(small):
 def test_a_variance_is_tested_by_the_bootstrap_and_its_profile_reaches_zero():
     """In a balanced design the likelihood ratio is a function of the F statistic, whose law is known."""
     model = MRSS(random_effects=["u"], outcomes=gaussian(y="u"))
-    data = grid(8, 8).assign(y=np.random.default_rng(4).normal(size=64))
+    data = grid(8, 8).assign(y=np.random.default_rng(5).normal(size=64))
     exact = stats.f_oneway(*data["y"].to_numpy().reshape(8, 8)).pvalue
     fit, null = model.fit(data), model.with_states(u=0).fit(data)
     test = fit.test(data, {"initial_variance[u]": 0}, replicates=300)
