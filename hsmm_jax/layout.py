@@ -2,17 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from hsmm_jax.components.dynamics import Dynamics
 from hsmm_jax.components.observation import Observation
-from hsmm_jax.components.parameters import Parameter, Path, Scale, Values
+from hsmm_jax.components.parameters import Parameter, Path, Scale, Values, libraries
 from latent_core.documents import as_names
 from latent_core.errors import InputError, choices
 
@@ -30,6 +30,26 @@ class Form:
         for shape in self.shapes:
             arrays.append(working[start : (start := start + math.prod(shape))].reshape(*shape, working.shape[-1]))
         return self.tree.unflatten(arrays)
+
+
+class Placement(NamedTuple):
+    """Where a parameter begins in the working array. Its values follow those of the one before."""
+
+    scale: Scale
+    shape: tuple[int, ...]
+    start: int
+
+
+def fill_working(constants: Values, placements: Sequence[Placement], values: Values) -> Values:
+    """The working array, from values as [name, subject] in NumPy or JAX. `constants` is any earlier one."""
+    xp, parts, used, filled = libraries(values)[0], [], 0, 0
+    for scale, shape, start in placements:
+        own = values[used : (used := used + math.prod(shape))].reshape(*shape, -1, order="F")
+        parts += [constants[filled:start], scale.to_working(own).reshape(-1, values.shape[-1])]
+        filled = start + len(parts[-1])
+    return xp.concatenate(
+        [xp.broadcast_to(part, (len(part), values.shape[-1])) for part in (*parts, constants[filled:])]
+    )
 
 
 class Layout:
@@ -65,6 +85,10 @@ class Layout:
             [(own[0] if part.scale is Scale.CHANCE else own).T.ravel() for part, own in self.parameters]
         )
 
+    @cached_property
+    def placements(self) -> tuple[Placement, ...]:
+        return tuple(Placement(part.scale, part.values.shape, int(own.flat[0])) for part, own in self.parameters)
+
     def by_name(self, setting: str) -> np.ndarray:
         """One of `Parameter`'s settings for each of `names`."""
         return np.concatenate(
@@ -88,8 +112,7 @@ class Layout:
 
     def to_working(self, values: np.ndarray) -> np.ndarray:
         """From [name, subject]. Values that break their constraint are refused."""
-        working = np.repeat(self.working, values.shape[-1], 1)
-        for (parameter, entries), own in zip(self.parameters, self._split(values), strict=True):
+        for (parameter, _), own in zip(self.parameters, self._split(values), strict=True):
             valid = parameter.scale.allows(own)
             if parameter.scale is Scale.SHARES:
                 valid &= abs(own.sum(0) - 1) < 1e-6
@@ -97,8 +120,7 @@ class Layout:
                 raise InputError(f"{parameter.names()[int(valid.all(-1).T.argmin())]} must {parameter.scale.value}")
             if parameter.path[0] == "transitions" and own[parameter.values == 0].any():
                 raise InputError("a transition that the model rules out must stay impossible")
-            working[entries] = parameter.scale.to_working(own)
-        return working
+        return fill_working(self.working, self.placements, values)
 
     def changes(self, model: Any, values: np.ndarray) -> dict[str, Any]:
         """The arguments of the model's constructor that differ once it has these `values`."""

@@ -67,6 +67,11 @@ class Logs:
     def any_seen(self, columns: Iterable[str]) -> np.ndarray:
         return np.logical_or.reduce([~np.isnan(self.columns[name]) for name in columns])
 
+    def other_column(self, name: str) -> np.ndarray:
+        """[day], from a column of numbers that the model does not use."""
+        days = self.panel.steps + (self.starts - self.first_steps)[self.panel.codes]
+        return _by_day(self.panel, name, self.panel.numbers(name), days, self.lengths.sum())
+
     def keys(self) -> pd.DataFrame:
         """The subject and time of each day."""
         codes = self.codes

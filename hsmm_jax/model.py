@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, Unpack, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, get_args
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,11 @@ from hsmm_jax.tables import ExpectedCounts, PathKind
 from latent_core.documents import as_count, as_names, as_plain, as_seed
 from latent_core.errors import InputError, require_one_of
 from latent_core.panel import Table, as_frame
+
+if TYPE_CHECKING:
+    from hsmm_jax.bayes import Posterior
+    from hsmm_jax.functional import BoundHSMM
+    from latent_core.bayes.priors import Priors
 
 MOST_ROWS = 500_000_000  # of a table that is simulated, drawn or forecast
 
@@ -90,6 +95,48 @@ class HSMM(Specification):
         search = Search(method, optimiser, max_iterations=max_iterations, tolerance=tolerance, progress=progress)
         weights = {"*": 10.0, **prior} if isinstance(prior, dict) else prior
         return fit_model(self, self.read(logs, **reading), Choices(free, fixed, weights, personal=True), search)
+
+    def sample(
+        self,
+        logs: Table,
+        *,
+        free: Names = "*",
+        fixed: Names = (),
+        priors: "Priors | None" = None,
+        method: Literal["nuts", "normal"] = "nuts",
+        chains: int = 4,
+        warmup: int = 200,
+        draws: int | None = None,
+        seed: int = 0,
+        progress: bool | None = None,
+        **reading: Unpack[Reading],
+    ) -> "Posterior":
+        """The posterior of the parameters, explored from this model, which should be a fitted one.
+
+        `priors` replace the defaults by name. By default each chain runs until the draws are enough. "normal" is
+        a quick approximation for large cohorts.
+        """
+        from hsmm_jax.bayes import sample_model
+        from latent_core.bayes.sampling import Sampling
+
+        options = Sampling(method=method, chains=chains, warmup=warmup, draws=draws, seed=seed, progress=progress)
+        return sample_model(self, self.read(logs, **reading), Choices(free, fixed), priors, options)
+
+    def bind(
+        self,
+        logs: Table,
+        *,
+        free: Names = "*",
+        fixed: Names = (),
+        priors: "Priors | None" = None,
+        inputs: Names = (),
+        precision: Literal["float64", "float32"] = "float64",
+        **reading: Unpack[Reading],
+    ) -> "BoundHSMM":
+        """Pure functions of the parameters, for your own JAX or NumPyro code. `inputs` are other columns to carry along."""
+        from hsmm_jax.bayes import bind_model
+
+        return bind_model(self, self.read(logs, **reading), Choices(free, fixed), priors, as_names(inputs), precision)
 
     def with_joint_table(self, logs: Table, *, bins: Bins = 5, **reading: Unpack[Reading]) -> Self:
         """This model with a table of the combinations in `logs`, through which `fit` learns dependence within states.

@@ -17,22 +17,34 @@ from latent_core.panel import Table, as_frame, find_column
 
 
 def simulate_logs(model: Specification, lengths: np.ndarray, covariates: Table | None, seed: int) -> pd.DataFrame:
-    rng, layout = np.random.default_rng(seed), model.layout()
-    terms = layout.observation.fill(layout.working).terms
-    given = _covariates([name for term in terms for name in term.covariates], covariates, lengths)
-    states = draw_states(model.chain, lengths, rng) % len(model.states)
-    if model.joint is None:
-        values = _draw_independent(model, terms, states, given, rng)
-    else:
-        values = _draw_joint(model, terms, states, rng)
-
+    given = _covariates([name for term in model.terms() for name in term.covariates], covariates, lengths)
+    states, values = draw_logs(model, lengths, given, np.random.default_rng(seed))
     users = np.repeat(np.arange(len(lengths)), lengths)
     keys = {"user": users + 1, "day": np.arange(len(users)) - (np.cumsum(lengths) - lengths)[users] + 1}
     laws = {column: law for name, law in model.emissions.items() for column in law.names(name)}
     if clash := {*keys, "true_state"} & {*laws, *given}:
         raise InputError(f"simulated logs need the column name '{min(clash)}' for themselves; rename that variable")
-    logged = {column: law.decode(own) for (column, law), own in zip(laws.items(), values, strict=True)}
+    logged = {column: law.decode(values[column]) for column, law in laws.items()}
     return pd.DataFrame(keys | given | logged | {"true_state": pd.Categorical.from_codes(states, model.states)})
+
+
+def draw_logs(
+    model: Specification, lengths: np.ndarray, covariates: Mapping[str, np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Each day's state, and each column's values as numbers."""
+    layout = model.layout()
+    terms, states = (
+        layout.observation.fill(layout.working).terms,
+        draw_states(model.chain, lengths, rng) % len(model.states),
+    )
+    values = (
+        _draw_joint(model, terms, states, rng)
+        if model.joint
+        else _draw_independent(model, terms, states, covariates, rng)
+    )
+    return states, dict(
+        zip((own for name, law in model.emissions.items() for own in law.names(name)), values, strict=True)
+    )
 
 
 def draw_states(chain: Chain, lengths: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -51,7 +51,7 @@ def plan_batches(
     batches: list[Batch] = []
     rows = lanes = 0
     while len(waiting):
-        needed = _padded_rows(int(lengths[waiting[0]]))
+        needed = padded_rows(int(lengths[waiting[0]]))
         if shapes:
             rows, lanes = min(shape for shape in shapes if shape[0] >= needed)
         elif not batches or (rows - needed) * len(waiting) > shape_price:
@@ -64,7 +64,7 @@ def plan_batches(
     return batches
 
 
-def _padded_rows(length: int) -> int:
+def padded_rows(length: int) -> int:
     """Round up to one of four sizes per doubling, so that like data sets share compiled code."""
     return _round_up(length, max(8, 1 << max(length.bit_length() - 3, 0)))
 

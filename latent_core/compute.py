@@ -3,8 +3,11 @@
 import functools
 import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import jax
@@ -17,13 +20,25 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+_float32_allowed, _in_worker = ContextVar("float32 allowed", default=False), threading.local()
+
+
 def require_float64() -> None:
     """Refuse to run with x64 off: under a caller's `jit` the inputs would already be rounded."""
-    if not jax.config.read("jax_enable_x64"):
+    if not jax.config.read("jax_enable_x64") and not _float32_allowed.get():
         raise InputError(
-            "these functions compute in float64: call jax.config.update('jax_enable_x64', True) "
-            "first, or work inside `with jax.enable_x64(True):`"
+            "these functions compute in float64: call jax.config.update('jax_enable_x64', True) first, "
+            "work inside `with jax.enable_x64(True):`, or ask `bind` for precision='float32'"
         )
+
+
+@contextmanager
+def allowing_float32(allowed: bool) -> Iterator[None]:
+    token = _float32_allowed.set(allowed)
+    try:
+        yield
+    finally:
+        _float32_allowed.reset(token)
 
 
 def add_up(terms: Iterable[Array]) -> Array:
@@ -46,7 +61,7 @@ def map_batches(function: Callable[[Item], Result], batches: Sequence[Item]) -> 
     # Once it has freed a block this large, glibc keeps the kernels' scratch memory instead of paging it in anew.
     np.empty(31 << 20, np.uint8)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if min(cores, len(batches)) <= 1:
+    if min(cores, len(batches)) <= 1 or hasattr(_in_worker, "mark"):  # A worker would wait for itself.
         return [run(batch) for batch in batches]
     return list(_threads(cores, os.getpid()).map(run, batches))
 
@@ -54,4 +69,4 @@ def map_batches(function: Callable[[Item], Result], batches: Sequence[Item]) -> 
 @functools.cache
 def _threads(count: int, process: int) -> ThreadPoolExecutor:
     """One pool per process, as a fit maps many times and a forked child inherits no threads."""
-    return ThreadPoolExecutor(count)
+    return ThreadPoolExecutor(count, initializer=setattr, initargs=(_in_worker, "mark", True))

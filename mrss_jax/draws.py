@@ -1,6 +1,6 @@
 """Joint draws of the parameters, the states' paths and future outcomes.
 
-Each takes parameters from their normal approximation, and then whole paths of the states given those. So
+Each takes parameters from their posterior or normal approximation, and then whole paths of the states given those. So
 anything computed from them holds both uncertainties, also when it is an average over rows or subjects.
 """
 
@@ -18,28 +18,27 @@ from mrss_jax.signals import Signal
 from mrss_jax.simulate import draw_outcomes
 from mrss_jax.study import Study
 
+Draw = tuple[np.ndarray, np.ndarray]
+"""Flat parameters, and the states as [row, state]."""
+
 _MOST_REFUSALS = 200  # in a row
 _WIDEST_LOG = 3  # A variance near 0 has a huge error on the log scale, which says nothing of its upper range.
 
 
 def joint_draws(
-    study: Study, values: np.ndarray, covariance: np.ndarray, draws: int, seed: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Flat parameters, and the states as [row, state]. `covariance` is that of the free parameters."""
+    study: Study, values: np.ndarray, chosen: Iterator[np.ndarray], draws: int, seed: int
+) -> Iterator[Draw]:
+    """`chosen` yields parameters around `values`."""
     posterior, table = Posterior(Batched(study), values), study.parameters
-    chosen = _parameter_draws(table, values, covariance, np.random.default_rng(seed))
     for number, own in enumerate(itertools.islice(chosen, draws)):
         flat = table.to_flat(own)
         yield flat, posterior.draw(flat, seed, number)
 
 
-def forecast_draws(
-    study: Study, values: np.ndarray, covariance: np.ndarray, rows: np.ndarray, draws: int, seed: int
-) -> pd.DataFrame:
+def forecast_draws(study: Study, rows: np.ndarray, joint: Iterator[Draw], seed: int) -> pd.DataFrame:
     """A row for each draw and each of these rows, with the states, signals and outcomes."""
-    flats, paths = zip(
-        *((flat, path[rows]) for flat, path in joint_draws(study, values, covariance, draws, seed)), strict=True
-    )
+    flats, paths = zip(*((flat, path[rows]) for flat, path in joint), strict=True)
+    draws = len(flats)
     panel, states, numbers = (
         study.panel.take(np.tile(rows, draws)),
         np.concatenate(paths),
@@ -56,7 +55,7 @@ def forecast_draws(
     return table
 
 
-def _parameter_draws(
+def normal_draws(
     table: ParameterTable, values: np.ndarray, covariance: np.ndarray, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """In mirrored pairs. A variance is drawn on the log scale, and a parameter at its boundary stays there."""

@@ -3,12 +3,12 @@
 import itertools
 import tomllib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from latent_core.documents import as_mapping, as_names, as_seed, build
+from latent_core.documents import as_mapping, as_names, as_plain, as_seed, build
 from latent_core.errors import InputError, naming
 from latent_core.files import FilePath, read_text
 from latent_core.panel import Table, as_frame
@@ -23,6 +23,10 @@ from mrss_jax.sampling import Sampler, rounds_for
 from mrss_jax.saving import saved_fields
 from mrss_jax.simulate import simulate_design
 from mrss_jax.study import Levels, Study
+
+if TYPE_CHECKING:
+    from latent_core.bayes.priors import Priors
+    from mrss_jax.functional import BoundMRSS
 
 
 class MRSS(Specification):
@@ -117,6 +121,25 @@ class MRSS(Specification):
             found = {name: np.asarray(getattr(sampled, name)) for name in ("loglik", "error", "effective_size")}
         batched.require_finite(found["loglik"], "at these parameters")
         return table.assign(**found)
+
+    def bind(
+        self,
+        data: Table,
+        parameters: Mapping[str, float] | None = None,
+        *,
+        priors: "Priors | None" = None,
+        inputs: str | Sequence[str] = (),
+        precision: Literal["float64", "float32"] = "float64",
+        levels: Levels | None = None,
+    ) -> "BoundMRSS":
+        """Pure functions of the parameters, for your own JAX or NumPyro code. `inputs` are other columns to carry along.
+
+        Those `parameters` that are not given start as in a fit, and the states' scales are pinned as there.
+        """
+        from mrss_jax.bayes import bind_study
+
+        given = as_mapping(as_plain({} if parameters is None else parameters), "parameters")
+        return bind_study(Study(self, data, levels), given, priors, as_names(inputs), precision)
 
     def simulate(
         self,

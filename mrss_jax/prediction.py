@@ -1,6 +1,6 @@
 """States, forecasts and residuals at given parameters, from the moments of the states' posterior."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,13 +34,16 @@ class _Forecast(NamedTuple):
         return self.centre + self.sd * scores[:, None]
 
 
-def state_table(study: Study, values: np.ndarray, filtered: bool, level: float) -> pd.DataFrame:
+def state_table(study: Study, versions: Sequence[np.ndarray], filtered: bool, level: float) -> pd.DataFrame:
+    """With the moments of the mixture over these versions of the parameters."""
     batched, table, reach = Batched(study), study.panel.row_keys(), ndtri((1 + level) / 2)
-    mean, covariance = (
-        filtered_moments(batched, values)["so far"] if filtered else Posterior(batched, values).smoothed()
-    )
+    mean, variance = np.zeros((2, len(table), study.parameters.layout.states))
+    for count, values in enumerate(versions, 1):
+        own = filtered_moments(batched, values)["so far"] if filtered else Posterior(batched, values).smoothed()
+        variance += (own.covariance.diagonal(0, 1, 2) + (own.mean - mean) ** 2 * (1 - 1 / count) - variance) / count
+        mean += (own.mean - mean) / count
     for index, state in enumerate(study.model.states):
-        centre, sd = mean[:, index], np.sqrt(covariance[:, index, index].clip(0)) + 0 * mean[:, index]
+        centre, sd = mean[:, index], np.sqrt(variance[:, index].clip(0))
         columns = {"": centre, "_sd": sd, "_lower": centre - reach * sd, "_upper": centre + reach * sd}
         table = table.assign(**{state + suffix: column for suffix, column in columns.items()})
     return table
@@ -74,6 +77,16 @@ def forecast_table(
             found[outcome.name][:, own.rows] = mean, sd, *ends, own.centre, own.sd, *own.at(ndtri(tails))
     _average_over_gates(study, flat, moments, rows, tails, rng, found)
     return _by_outcome(study, rows, {name: dict(zip(_SUMMARIES, own, strict=True)) for name, own in found.items()})
+
+
+def summary_of_draws(study: Study, rows: np.ndarray, draws: pd.DataFrame, level: float) -> pd.DataFrame:
+    """As `forecast_table`, from the table of `forecast_draws`."""
+    found, tails = {}, np.array([1 - level, 1 + level]) / 2
+    for name in study.model.outcomes:
+        columns = np.full((len(_SUMMARIES), len(study.panel)), np.nan)
+        columns[:, rows] = _summaries(draws[name], draws[f"{name}_signal"], len(rows), tails)
+        found[name] = dict(zip(_SUMMARIES, columns, strict=True))
+    return _by_outcome(study, rows, found)
 
 
 def residual_table(study: Study, values: np.ndarray, seed: int) -> pd.DataFrame:
@@ -139,12 +152,18 @@ def _average_over_gates(
         panel = study.panel.take(np.tile(own, _DRAWS))
         drawn = draw_outcomes(study, panel, flat, study.groups[panel.codes], states, rng)
         for name, signal in signals.items():
-            summaries = [
-                summary
-                for draws in np.reshape([signal.scored(drawn[name][1]), drawn[name][0]], (2, _DRAWS, -1))
-                for summary in (draws.mean(0), draws.std(0), *np.quantile(draws, tails, 0, method="inverted_cdf"))
-            ]
+            summaries = _summaries(signal.scored(drawn[name][1]), drawn[name][0], len(own), tails)
             found[name][:, own] = np.where(np.isnan(found[name][0, own]), summaries, found[name][:, own])
+
+
+def _summaries(values: np.ndarray, signals: np.ndarray, rows: int, tails: np.ndarray) -> list[np.ndarray]:
+    """From draws of so many rows, one draw after another."""
+    both = np.reshape([values, signals], (2, -1, rows))
+    return [
+        own
+        for draws in both
+        for own in (draws.mean(0), draws.std(0), *np.quantile(draws, tails, 0, method="inverted_cdf"))
+    ]
 
 
 def _in_parts(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:

@@ -1,8 +1,9 @@
 """A fitted model, and all that can be asked of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from itertools import cycle, islice
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -15,17 +16,22 @@ from latent_core.panel import Panel, Table, as_frame
 from mrss_jax.comparison import MOST_REPLICATES, compare
 from mrss_jax.components.names import spelling
 from mrss_jax.components.specification import Specification
-from mrss_jax.draws import forecast_draws, joint_draws
+from mrss_jax.draws import Draw, forecast_draws, joint_draws, normal_draws
 from mrss_jax.effects import Scale, effect_table, treatment_column
 from mrss_jax.inference.fit import estimate
 from mrss_jax.inference.intervals import bootstrap_estimates, profile_ends, restart, wald_ends
 from mrss_jax.inference.options import MOST_DRAWS, Options
-from mrss_jax.prediction import forecast_table, residual_table, state_table
+from mrss_jax.prediction import forecast_table, residual_table, state_table, summary_of_draws
 from mrss_jax.rows import as_panel, read_rows, with_future
 from mrss_jax.saving import save_fit
 from mrss_jax.simulate import Replicator, simulate_design
 from mrss_jax.study import Levels, Study
 
+if TYPE_CHECKING:
+    from latent_core.bayes.priors import Priors
+    from mrss_jax.bayes import Posterior
+
+_MIXED = 100  # posterior draws whose states are mixed
 Interval = Literal["wald", "robust", "profile", "bootstrap"]
 Ahead = int | Table | None
 """So many steps after each subject's last row, or a table of future rows, which may be new subjects'."""
@@ -56,6 +62,8 @@ class Fit:
     monte_carlo_error: float | None
     monte_carlo_share: float | None
     smallest_effective_size: float | None
+    pareto_k: list[float] | None  # of the subjects' importance weights: the median and the largest
+    samples: pd.DataFrame | None = None  # of the posterior. States, forecasts and effects then average over them.
 
     @classmethod
     def to(cls, study: Study, options: Options) -> "Fit":
@@ -99,7 +107,9 @@ class Fit:
         """Everything but the model and the tables."""
         derived = {"loglik": self.loglik, "aic": self.aic, "bic": self.bic, "n_parameters": self.n_parameters}
         return derived | {
-            name: own for name, own in vars(self).items() if not isinstance(own, pd.DataFrame | Specification | dict)
+            name: own
+            for name, own in vars(self).items()
+            if name != "samples" and not isinstance(own, pd.DataFrame | Specification | dict)
         }
 
     def summary(self) -> str:
@@ -118,6 +128,12 @@ class Fit:
                 f" and {self.monte_carlo_share:.2g} standard errors in an estimate" if self.monte_carlo_share else ""
             )
             lines.append(f"With {self.draws:,} draws, the Monte Carlo error is {error}{share}.")
+        if self.pareto_k:
+            lines.append(
+                "The subjects' weights have a median Pareto k of {:.2f}, and at most {:.2f}.".format(*self.pareto_k)
+            )
+        if self.samples is not None:
+            lines.append(f"States, forecasts and effects average over {len(self.samples):,} posterior draws.")
         if len(heights := np.array(self.start_logliks)) > 1:
             lines.append(f"{(heights > heights.max() - 0.01).sum()} of {len(heights)} starts reached this peak.")
         headers = {"lower": "2.5%", "upper": "97.5%", "robust_se": "robust se"}
@@ -199,7 +215,10 @@ class Fit:
         They are given all of the subject's rows or, if `filtered`, the rows so far.
         """
         study, _ = self._study(data)
-        return state_table(study, self.values(study), filtered, as_share(level, "level"))
+        versions = (
+            [self.values(study)] if self.samples is None else list(islice(self._parameter_draws(study, 0), _MIXED))
+        )
+        return state_table(study, versions, filtered, as_share(level, "level"))
 
     def forecast(
         self, data: Table, ahead: Ahead = None, *, one_step: bool = False, level: float = 0.95, seed: int = 0
@@ -209,14 +228,17 @@ class Fit:
         Without `ahead` the rows are those of `data`, given all of the subject's values or, if `one_step`, earlier ones.
         """
         study, rows = self._study(data, ahead)
+        if self.samples is not None and ahead is not None and not one_step:
+            drawn = forecast_draws(study, rows, self._joint_draws(study, len(self.samples), seed), seed)
+            return summary_of_draws(study, rows, drawn, as_share(level, "level"))
         return forecast_table(study, self.values(study), rows, one_step, as_share(level, "level"), as_seed(seed))
 
     def forecast_draws(self, data: Table, ahead: Ahead, *, draws: int = 1000, seed: int = 0) -> pd.DataFrame:
         """Whole future paths of the outcomes, signals and states. Each `draw` has its own parameters."""
-        self._require_converged("draws")
         study, rows = self._study(data, ahead)
-        count, spread = as_count(draws, "draws", 1, MOST_DRAWS), self.covariance.to_numpy()
-        return forecast_draws(study, self.values(study), spread, rows, count, as_seed(seed))
+        return forecast_draws(
+            study, rows, self._joint_draws(study, as_count(draws, "draws", 1, MOST_DRAWS), seed), seed
+        )
 
     def effects(
         self,
@@ -236,14 +258,13 @@ class Fit:
         The rows are those of `data`, or those `ahead`.
         """
         require_one_of("scale", scale, get_args(Scale))
-        self._require_converged("effects")
         treatment = treatment_column(self.model, treatment)
         study, rows = self._study(data, ahead, optional=[treatment])
         count, groups = (
             as_count(draws, "draws", 20, MOST_DRAWS),
             [self.model.subject, self.model.time] if by is None else by,
         )
-        drawn = joint_draws(study, self.values(study), self.covariance.to_numpy(), count, as_seed(seed))
+        drawn = self._joint_draws(study, count, seed)
         return effect_table(study, rows, drawn, treatment, as_names(groups), scale, as_share(level, "level"))
 
     def residuals(self, data: Table, *, seed: int = 0) -> pd.DataFrame:
@@ -258,6 +279,29 @@ class Fit:
             return simulate_design(self.model, panel, self.parameters["estimate"], self.levels, as_seed(seed))
         study, _ = self._study(panel)
         return Replicator(study, self.values(study))(as_seed(seed))
+
+    def sample(
+        self,
+        data: Table,
+        *,
+        priors: "Priors | None" = None,
+        method: Literal["nuts", "normal"] = "nuts",
+        chains: int = 4,
+        warmup: int = 200,
+        draws: int | None = None,
+        seed: int = 0,
+        progress: bool | None = None,
+    ) -> "Posterior":
+        """The posterior of the free parameters, explored from this fit.
+
+        `priors` replace the defaults by name. By default each chain runs until the draws are enough. "normal" is
+        a quick approximation for large cohorts.
+        """
+        from latent_core.bayes.sampling import Sampling
+        from mrss_jax.bayes import sample_fit
+
+        options = Sampling(method=method, chains=chains, warmup=warmup, draws=draws, seed=seed, progress=progress)
+        return sample_fit(self, self.own_study(data), priors, options)
 
     def own_study(self, data: Table) -> Study:
         """On the data that it was fitted to."""
@@ -278,6 +322,18 @@ class Fit:
             (panel, np.ones(len(panel), bool)) if ahead is None else with_future(self.model, panel, ahead, optional)
         )
         return Study(self.model, panel, self.levels), np.flatnonzero(asked)
+
+    def _joint_draws(self, study: Study, count: int, seed: int) -> Iterator[Draw]:
+        return joint_draws(study, self.values(study), self._parameter_draws(study, as_seed(seed)), count, as_seed(seed))
+
+    def _parameter_draws(self, study: Study, seed: int) -> Iterator[np.ndarray]:
+        values, rng = self.values(study), np.random.default_rng(seed)
+        if self.samples is None:
+            self._require_converged("draws and effects")
+            return normal_draws(study.parameters, values, self.covariance.to_numpy(), rng)
+        every = np.tile(values, (len(self.samples), 1))
+        every[:, study.parameters.free] = self.samples[self.covariance.index]
+        return cycle(rng.permutation(every))
 
     def _options(self, progress: bool | None) -> Options:
         return Options(

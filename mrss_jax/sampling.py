@@ -29,17 +29,21 @@ class Sampled(NamedTuple):
     scores: np.ndarray  # [named parameter, subject], or with no rows if they were not asked for
     error: np.ndarray  # of `loglik`
     effective_size: np.ndarray
+    tail: np.ndarray  # [draw, subject]: the largest log weights
     rounds: int = 1
 
     @np.errstate(invalid="ignore")  # A failure stays NaN.
-    def joined(self, other: "Sampled") -> "Sampled":
+    def joined(self, other: "Sampled", *, is_pooled: bool = False) -> "Sampled":
+        """Likelihoods are averaged, unless the rounds share one normaliser, which makes their logs add up."""
         rounds, logs = self.rounds + other.rounds, [own.loglik + np.log(own.rounds) for own in (self, other)]
-        mine, theirs = expit(logs[0] - logs[1]), expit(logs[1] - logs[0])
+        mine = self.rounds / rounds if is_pooled else expit(logs[0] - logs[1])
+        theirs = 1 - mine
         return Sampled(
-            np.logaddexp(*logs) - np.log(rounds),
+            mine * self.loglik + theirs * other.loglik if is_pooled else np.logaddexp(*logs) - np.log(rounds),
             mine * self.scores + theirs * other.scores,
             np.hypot(mine * self.error, theirs * other.error),
             1 / (mine**2 / self.effective_size + theirs**2 / other.effective_size),
+            np.sort(np.concatenate([self.tail, other.tail]), 0)[-ROUND:],
             rounds,
         )
 
@@ -49,41 +53,37 @@ class Sampler:
 
     def __init__(self, batched: Batched, values: np.ndarray, seed: int, *, with_scores: bool) -> None:
         self._batched, self._seed, self._with_scores = batched, seed, with_scores
-        self._proposals = Posterior(batched, values).proposals
+        self.proposals = Posterior(batched, values).proposals
         # Two windows that span a series leave it whole. Each subject keeps the longest with healthy weights.
         blocks = -(-batched.study.panel.lengths // BLOCK)
-        self._windows = 2 ** np.ceil(np.log2(blocks / 2).clip(0)).astype(int)
-        while (shrinks := self._windows > 1).any():
+        self.windows = 2 ** np.ceil(np.log2(blocks / 2).clip(0)).astype(int)
+        while (shrinks := self.windows > 1).any():
             shrinks &= reduce(Sampled.joined, (self.one_round(values, own) for own in _TRIAL)).effective_size < _HEALTHY
             if not shrinks.any():
                 break
-            self._windows[shrinks] //= 2
-        self.n_windowed = int((2 * self._windows < blocks).sum())
+            self.windows[shrinks] //= 2
+        self.n_windowed = int((2 * self.windows < blocks).sum())
 
-    def __call__(self, values: np.ndarray, rounds: Sequence[int]) -> Sampled:
+    def __call__(self, values: np.ndarray, rounds: Sequence[int], *, with_scores: bool = True) -> Sampled:
         if not self.n_windowed or len(rounds) == 1:
-            return reduce(Sampled.joined, (self.one_round(values, number) for number in rounds))
+            return reduce(Sampled.joined, (self.one_round(values, number, None, with_scores) for number in rounds))
         # Each window must pool its own weights over the rounds, so a first pass finds their totals.
         totals = ([own[-1] for own in self._run(values, number, None, with_scores=False)] for number in rounds)
-        summed = reduce(lambda one, other: [*map(np.logaddexp, one, other)], totals)
-        pooled = [own - np.log(len(rounds)) for own in summed]
-        parts = (self.one_round(values, number, pooled) for number in rounds)
-        powers = ([own.loglik, own.scores, own.error**2, 1 / own.effective_size] for own in parts)
-        loglik, scores, variance, inverse = reduce(lambda one, other: [*map(np.add, one, other)], powers)
-        count = len(rounds)
-        return Sampled(loglik / count, scores / count, np.sqrt(variance) / count, count**2 / inverse, count)
+        summed, count = reduce(lambda one, other: [*map(np.logaddexp, one, other)], totals), len(rounds)
+        pooled = [own - np.log(count) for own in summed]
+        parts = (self.one_round(values, number, pooled, with_scores) for number in rounds)
+        return reduce(partial(Sampled.joined, is_pooled=True), parts)
 
-    def one_round(self, values: np.ndarray, number: int, pooled: Sequence[Any] | None = None) -> Sampled:
-        study, (*pieces, _) = (
-            self._batched.study,
-            zip(*self._run(values, number, pooled, self._with_scores), strict=True),
-        )
-        loglik, scores, error, size = map(self._batched.by_subject, pieces)
-        return Sampled(loglik, study.parameters.scores(scores, study.groups) if len(scores) else scores, error, size)
+    def one_round(
+        self, values: np.ndarray, number: int, pooled: Sequence[Any] | None = None, with_scores: bool = True
+    ) -> Sampled:
+        study, found = self._batched.study, self._run(values, number, pooled, with_scores and self._with_scores)
+        loglik, scores, *rest = map(self._batched.by_subject, list(zip(*found, strict=True))[:-1])
+        return Sampled(loglik, study.parameters.scores(scores, study.groups) if len(scores) else scores, *rest)  # type: ignore[arg-type]
 
     def _run(self, values: np.ndarray, number: int, pooled: Sequence[Any] | None, with_scores: bool) -> list[Any]:
         batched, flat = self._batched, self._batched.study.parameters.to_flat(values)
-        each = batched.seeds(self._seed, number), self._proposals, [self._windows[lanes] for lanes in batched.lanes]
+        each = batched.seeds(self._seed, number), self.proposals, [self.windows[lanes] for lanes in batched.lanes]
         return batched.map(_sampled, flat, *each, pooled or [None] * len(batched.plan), with_scores=with_scores)
 
 
@@ -110,4 +110,11 @@ def _sampled(
         return sampled.log_likelihood.sum(), sampled
 
     scores, sampled = jax.grad(total, has_aux=True)(flat) if with_scores else (flat[:0], total(flat)[1])
-    return sampled.log_likelihood, scores, sampled.error, sampled.effective_size, sampled.log_totals
+    return (
+        sampled.log_likelihood,
+        scores,
+        sampled.error,
+        sampled.effective_size,
+        sampled.log_weights,
+        sampled.log_totals,
+    )

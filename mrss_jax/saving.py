@@ -11,7 +11,7 @@ from latent_core.errors import InputError
 from latent_core.files import FilePath
 
 KIND, VERSION = "mrss-jax fit", 1
-_TABLES = "parameters", "covariance", "robust_covariance"
+_TABLES = "parameters", "covariance", "robust_covariance", "samples"
 
 
 def save_fit(fields: Mapping[str, Any], path: FilePath) -> None:
@@ -20,7 +20,7 @@ def save_fit(fields: Mapping[str, Any], path: FilePath) -> None:
         cells = [[cell if np.isfinite(cell) else str(cell) for cell in row] for row in table.to_numpy(float).tolist()]
         return {"index": list(table.index), "columns": list(table.columns), "data": cells}
 
-    tables = {name: plain(fields[name]) for name in _TABLES}
+    tables = {name: plain(fields[name]) for name in _TABLES if fields[name] is not None}
     save_document(KIND, VERSION, {**fields, **tables, "model": fields["model"].settings()}, path)
 
 
@@ -28,7 +28,11 @@ def saved_fields(path: FilePath) -> dict[str, Any]:
     """With the model as its settings."""
     saved = load_document(KIND, VERSION, path)
     try:
-        tables = {name: pd.DataFrame(**saved[name]).astype(float).rename_axis("name") for name in _TABLES}
+        tables = {
+            name: pd.DataFrame(**saved[name]).astype(float).rename_axis("name")
+            for name in _TABLES
+            if name != "samples" or saved.get(name)
+        }
         tables = {
             name: own.astype({"fixed": bool}) if name == "parameters" else own.rename_axis(columns="name")
             for name, own in tables.items()

@@ -42,30 +42,43 @@ class Replicator:
     """
 
     def __init__(self, study: Study, values: np.ndarray) -> None:
-        self._batched, table = Batched(study), study.parameters
-        self._flat, diffuse = table.to_flat(values)[:, study.groups], np.array(table.layout.diffuse)
-        if diffuse.any():
-            first = Posterior(self._batched, values).smoothed().mean[study.panel.starts]
-            self._flat[table.places.initial_mean[diffuse]] = np.nan_to_num(first.T[diffuse])
+        self._batched, self._diffuse = Batched(study), np.array(study.parameters.layout.diffuse)
+        first = Posterior(self._batched, values).smoothed().mean[study.panel.starts] if self._diffuse.any() else None
+        self._values, self._first = values, None if first is None else np.nan_to_num(first.T[self._diffuse])
 
     def __call__(self, seed: int) -> pd.DataFrame:
-        return _simulate(self._batched, self._flat, seed)
+        return _simulate(self._batched, self._flat(self._values), seed)
+
+    def values_at(self, values: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+        """Each outcome's, under other parameters."""
+        return _draw_all(self._batched, self._flat(values), seed)[1]
+
+    def _flat(self, values: np.ndarray) -> np.ndarray:
+        study = self._batched.study
+        flat = study.parameters.to_flat(values)[:, study.groups]
+        if self._first is not None:
+            flat[study.parameters.places.initial_mean[self._diffuse]] = self._first
+        return flat
 
 
 def _simulate(batched: Batched, flat: np.ndarray, seed: int) -> pd.DataFrame:
-    """`flat` has a column for each subject."""
-    study, model, panel = batched.study, batched.study.model, batched.study.panel
-    states = prior_paths(batched, flat, seed)
+    study, model, (states, drawn) = batched.study, batched.study.model, _draw_all(batched, flat, seed)
+    return study.panel.row_keys().assign(
+        **{name: study.panel.column(name).array for name in given_columns(model)},
+        **{own.name: _as_typed(drawn[own.name], own, study.ordinal.get(own.name)) for own in model.parsed},
+        **{f"true_{state}": path for state, path in zip(model.states, states.T, strict=False)},
+    )
+
+
+def _draw_all(batched: Batched, flat: np.ndarray, seed: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The states, and each outcome's values. `flat` has a column for each subject."""
+    study, panel, states = batched.study, batched.study.panel, prior_paths(batched, flat, seed)
     if not np.isfinite(states).all():
         raise NumericalError("cannot draw the states: they explode over these times")
     wanted = {outcome.name: ~np.isnan(values) for outcome, values in zip(study.outcomes, study.values.T, strict=True)}
-    wanted |= {name: np.ones(len(panel), bool) for outcome in model.parsed for name in outcome.measures}
+    wanted |= {name: np.ones(len(panel), bool) for outcome in study.outcomes for name in outcome.measures}
     drawn = draw_outcomes(study, panel, flat, panel.codes, states, np.random.default_rng(seed), wanted)
-    return panel.row_keys().assign(
-        **{name: panel.column(name).array for name in given_columns(model)},
-        **{own.name: _as_typed(drawn[own.name][1], own, study.ordinal.get(own.name)) for own in model.parsed},
-        **{f"true_{state}": path for state, path in zip(model.states, states.T, strict=False)},
-    )
+    return states, {name: values for name, (_, values) in drawn.items()}
 
 
 def draw_outcomes(

@@ -43,7 +43,7 @@ def prediction_figure(errors: pd.DataFrame, example: pd.DataFrame) -> Figure:
     for (above, below), (outcome, own) in zip(figure.subplots(2, 3).T, errors.groupby("outcome"), strict=True):
         for shift, method in zip((-0.27, 0, 0.27), PREDICTORS, strict=True):
             _boxes(above, own.groupby("held_out")[method].apply(list).tolist(), np.arange(2) + shift, method, 0.22)
-        above.set(title=outcome, yscale="log", ylabel="mean squared error of the signal")
+        above.set(title=outcome, ylim=(0, None), ylabel="mean squared error of the signal")
         above.set_xticks([0, 1], [f"times 2 to {TRAINED}", "held out"])
         rows = example[example["outcome"] == outcome]
         below.fill_between(rows["t"], rows["signal_lower"], rows["signal_upper"], color=BLUE, alpha=0.15, linewidth=0)

@@ -51,10 +51,11 @@ class Scale(StrEnum):
             return (values >= 0) & (values <= 1)
         return values > 0 if self is Scale.POSITIVE else abs(values) < (1 if self is Scale.CORRELATION else np.inf)
 
-    def to_working(self, values: np.ndarray) -> np.ndarray:
+    def to_working(self, values: Values) -> Values:
+        xp, _ = libraries(values)
         if self.is_probability:
-            return safe_log(np.stack([values, 1 - values]) if self is Scale.CHANCE else values / values.sum(0))
-        return np.log(values) if self is Scale.POSITIVE else np.arctanh(values) if self is Scale.CORRELATION else values
+            return safe_log(xp.stack([values, 1 - values]) if self is Scale.CHANCE else values / values.sum(0))
+        return xp.log(values) if self is Scale.POSITIVE else xp.arctanh(values) if self is Scale.CORRELATION else values
 
     def from_working(self, working: np.ndarray) -> np.ndarray:
         if self.is_probability:

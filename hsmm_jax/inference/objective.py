@@ -14,6 +14,7 @@ from hsmm_jax.inference.newton import Newton
 from hsmm_jax.inference.priors import DEFAULT, Prior, Weights, weights_by_name
 from hsmm_jax.inference.statistics import FIXED, chain_slopes, observation_slopes
 from hsmm_jax.kernels import Counts
+from hsmm_jax.layout import Layout
 from hsmm_jax.logs import Logs
 from hsmm_jax.specification import Specification
 from latent_core.batches import Batch
@@ -31,6 +32,13 @@ class Choices:
     prior: Weights | None = None
     sojourn_rule: SojournRule = "pseudo-counts"
     personal: bool = False
+
+
+def chosen_names(model: Specification, layout: Layout, choices: Choices) -> np.ndarray:
+    known = model.layout().names
+    free = layout.select(choices.free, known) & ~layout.select(choices.fixed, known)
+    # A joint table is relative to the emissions and the missingness.
+    return free if model.joint is None else free & ~layout.select(["emissions", "missingness"], known)
 
 
 class Point(NamedTuple):
@@ -55,10 +63,7 @@ class Objective:
         self.decoder = Decoder(self.model, logs)
         self.layout, known = self.decoder.layout, self.model.layout().names
 
-        free = self.layout.select(choices.free, known) & ~self.layout.select(choices.fixed, known)
-        if model.joint is not None:  # The table is relative to these.
-            free &= ~self.layout.select(["emissions", "missingness"], known)
-        self.coordinates = Coordinates(self.layout, free, logs.columns)
+        self.coordinates = Coordinates(self.layout, chosen_names(self.model, self.layout, choices), logs.columns)
         self.newton = Newton(self.coordinates)
         self._weights = weights_by_name(self.layout, choices.prior, known)
 

@@ -72,7 +72,9 @@ class Layout:
             for shape, end in zip(self._shapes, ends, strict=True)
         )
 
-    def system(self, flat: Any, design: kernels.Design, outcomes: kernels.Outcomes) -> kernels.System:
+    def system(
+        self, flat: Any, design: kernels.Design, outcomes: kernels.Outcomes, offsets: Any = None
+    ) -> kernels.System:
         """`flat` is [entry, subject]."""
         arrays = self.split(flat)
         parameters = given = kernels.Parameters(*arrays[:-1])
@@ -80,6 +82,7 @@ class Layout:
             if any(chosen):
                 parameters = parameters._replace(**{name: getattr(kernels.with_stationary_start(given, chosen), name)})
         system = kernels.build_system(parameters, design)
+        system = system if offsets is None else system._replace(offsets=system.offsets + offsets)
         if any(self.diffuse):
             system = kernels.with_diffuse_start(system, parameters, self.diffuse)
         return (

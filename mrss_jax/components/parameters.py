@@ -35,20 +35,20 @@ class ParameterTable:
         self.layout, self.places = layout, layout.split(np.arange(layout.size))
 
         # The named parameter in each place of each group's flat array, or -1 where it holds its implied value.
-        self._sources, self._implied = np.full((layout.size, groups), -1), np.zeros((layout.size, groups))
+        self.sources, self.implied = np.full((layout.size, groups), -1), np.zeros((layout.size, groups))
         for entry in entries:
-            self._implied[self.place(entry)] = entry.implied or 0.0
+            self.implied[self.place(entry)] = entry.implied or 0.0
         for position, entry in enumerate(self.entries):
             places = getattr(self.places, entry.array)
             for index in entry.index, entry.index[:: -1 if entry.is_symmetric else 1]:
-                self._sources[places[index], slice(None) if entry.group is None else entry.group] = position
+                self.sources[places[index], slice(None) if entry.group is None else entry.group] = position
 
     def place(self, entry: Entry) -> int:
         return getattr(self.places, entry.array)[entry.index]
 
     def to_flat(self, values: np.ndarray) -> np.ndarray:
         """[entry of the arrays, group]"""
-        return np.where(self._sources < 0, self._implied, np.append(values, 0.0)[self._sources])
+        return np.where(self.sources < 0, self.implied, np.append(values, 0.0)[self.sources])
 
     def arrays(self, values: np.ndarray) -> Arrays:
         """With the groups on their last axis."""
@@ -61,7 +61,7 @@ class ParameterTable:
     def scores(self, flat_scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Slopes in the named parameters, from slopes in every array entry, for subjects of these groups."""
         subjects = len(groups)
-        cells = (self._sources[:, groups] + 1) * subjects + np.arange(subjects)
+        cells = (self.sources[:, groups] + 1) * subjects + np.arange(subjects)
         return np.bincount(cells.ravel(), flat_scores.ravel(), (len(self.names) + 1) * subjects).reshape(-1, subjects)[
             1:
         ]
@@ -69,7 +69,7 @@ class ParameterTable:
     @cached_property
     def covariance_blocks(self) -> list[np.ndarray]:
         """For each matrix with named covariances, the position of each of its entries, or -1 for a 0."""
-        sources, count = self.layout.split(self._sources), self.layout.correlated
+        sources, count = self.layout.split(self.sources), self.layout.correlated
         errors = sources.covariances.copy()
         errors[range(count), range(count)] = sources.variances[self.layout.outcomes - count :]
         blocks = {}

@@ -6,6 +6,7 @@ from functools import partial, reduce
 import numpy as np
 
 from latent_core.optimise import Optimum, climb, first_information, maximise
+from latent_core.weights import pareto_k
 from mrss_jax.batched import Batched
 from mrss_jax.inference.options import Options
 from mrss_jax.inference.search import Estimates, Search
@@ -75,6 +76,7 @@ def with_sampled_loglik(
     if (rounds := needed if options.draws is None else rounds_for(options.draws)) > found.rounds:
         found = sampler(result.values, range(_FRESH, _FRESH + rounds))
 
+    shapes = pareto_k(found.tail)
     windows = f"The importance weights of {sampler.n_windowed} long series are taken in overlapping windows."
     result = replace(
         result,
@@ -82,6 +84,7 @@ def with_sampled_loglik(
         draws=result.draws or found.rounds * ROUND,
         monte_carlo_error=float(np.linalg.norm(found.error)),
         smallest_effective_size=float(found.effective_size.min()),
+        pareto_k=None if np.isnan(shapes).all() else np.nanquantile(shapes, [0.5, 1]).tolist(),
         notes=[*result.notes, windows] if sampler.n_windowed else result.notes,
     )
     if not result.converged or found.effective_size.min() >= FEWEST_EFFECTIVE_DRAWS:

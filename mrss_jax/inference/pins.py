@@ -51,15 +51,24 @@ class Pins:
                 anchors[state] = best
         return None if anchors == self.anchors else Pins(study, self._start, anchors)
 
+    def mirrors(self) -> dict[int, np.ndarray]:
+        """For each state whose sign is open, the signs that turn the parameters into those of its mirror image."""
+        table = self._study.parameters
+        return {
+            state: np.where(table.free, [(-1.0) ** _powers(entry, state) for entry in table.entries], 1.0)
+            for state in range(len(self._study.model.states))
+            if state not in self.anchors
+            and self._loadings(state)
+            and not any(_powers(own, state) % 2 for own in self._held)
+        }
+
     def reported(self, estimates: Estimates, free: np.ndarray) -> Estimates:
         """A state scaled by a variance could be its own mirror image, so its first loading is made positive."""
         table, signs, notes = self._study.parameters, np.ones(len(free)), list(self.notes)
-        for state, name in enumerate(self._study.model.states):
-            has_sign = state in self.anchors or any(_powers(entry, state) % 2 for entry in self._held)
-            if not has_sign and (options := self._loadings(state)):
-                notes.append(f"{options[0].name} is taken as positive, to set the sign of {name}.")
-                if estimates.values[table.entries.index(options[0])] < 0:
-                    signs[free] *= np.array([(-1.0) ** _powers(entry, state) for entry in table.entries])[free]
+        for state, mirror in self.mirrors().items():
+            first = self._loadings(state)[0]
+            notes.append(f"{first.name} is taken as positive, to set the sign of {self._study.model.states[state]}.")
+            signs *= mirror if estimates.values[table.entries.index(first)] < 0 else 1.0
         both = np.outer(signs[free], signs[free])
         return replace(
             estimates,

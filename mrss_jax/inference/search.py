@@ -44,6 +44,7 @@ class Estimates:
     monte_carlo_error: float | None = None  # of `loglik`
     monte_carlo_share: float | None = None  # the largest of any estimate's, in standard errors
     smallest_effective_size: float | None = None
+    pareto_k: list[float] | None = None  # of the subjects' weights: the median and the largest
 
     def failed(self, reason: str) -> "Estimates":
         unknown = self.covariance * np.nan

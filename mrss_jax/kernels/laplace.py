@@ -50,11 +50,11 @@ def find_mode(system: System, outcomes: Outcomes, start: Array | None = None, to
     Along a step, no curvature grows by more than exp(rise). Shortening the step to log(1 + rise) / rise
     of its length is then sure to raise the posterior (Bach 2010), so no line search is needed.
     """
-    require_float64()
     system, outcomes, start = lax.stop_gradient((system, outcomes, start))
     guess, approximated = outcomes.guess(system), outcomes.approximated()
     if outcomes.all_gaussian:
         return guess
+    tolerance = max(tolerance, 10 * float(jnp.finfo(guess.dtype).eps) ** 0.5)  # for float32
     is_log_concave = np.array([family.is_log_concave for family in outcomes.families])[:, None]
 
     def step(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -74,6 +74,7 @@ def find_mode(system: System, outcomes: Outcomes, start: Array | None = None, to
 
 def laplace_posterior(system: System, outcomes: Outcomes, start: Array | None = None) -> Posterior:
     """The states given all of a subject's rows. `start` gives signals from which to search."""
+    require_float64()
     approximation = _expanded(system, outcomes, differentiable_mode(system, outcomes, start))
     means, covariance = approximation.means, approximation.covariances(system).states
     return Posterior(approximation.log_likelihood(outcomes), means.states, covariance, means.signals + system.offsets)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from latent_core.compute import require_float64
 from mrss_jax.kernels.approximation import Approximation, Belief
 from mrss_jax.kernels.laplace import find_mode
 from mrss_jax.kernels.outcomes import Outcomes
@@ -42,6 +43,7 @@ class Proposal(NamedTuple):
 
 def match_moments(system: System, outcomes: Outcomes, start: Array | None = None) -> Proposal:
     """No derivative passes through it. `start` gives signals from which to search for the mode."""
+    require_float64()
     system = lax.stop_gradient(system)
     mode = find_mode(system, outcomes, start)
     at_mode = outcomes.expand(system, mode).readings
