@@ -3,12 +3,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import hsmm, mrss, waiting
+from benchmarks import hsmm, mrss, posterior, waiting
 
 parser = argparse.ArgumentParser(
     "python -m benchmarks", description="Time us beside mhsmm and TMB, one core each (Linux)."
 )
-parser.add_argument("--only", choices=["hsmm", "mrss", "waiting"])
+parser.add_argument("--only", choices=["hsmm", "mrss", "posterior", "waiting"])
 parser.add_argument("--logs", type=Path, help="menstrual logs to use in place of simulated ones")
 parser.add_argument("--users", type=int, default=100, help="how many users to simulate")
 options = parser.parse_args()
@@ -20,5 +20,7 @@ with tempfile.TemporaryDirectory() as folder:
     smoothing = hsmm.compare(scratch, logs) if options.only in (None, "hsmm") else None
     if options.only in (None, "mrss"):
         mrss.compare(scratch)
-    if options.only != "mrss":
+    if options.only in (None, "posterior"):
+        posterior.compare()
+    if options.only in (None, "hsmm", "waiting"):
         waiting.measure(scratch, logs, smoothing)

@@ -20,6 +20,7 @@ def measure(scratch: Path, logs: Path, smoothing: float | None) -> None:
         "mrss-jax --help": ["mrss-jax", "--help"],
         "mrss-jax fit --likelihood laplace, 40 x 30": [*fit, "--likelihood", "laplace"],
         "mrss-jax fit, 40 x 30": fit,
+        "mrss-jax sample, 40 x 30": ["mrss-jax", "sample", *fit[2:]],
         **{
             f"hsmm-jax {words}": ["hsmm-jax", *words.split(), logs, "--out", scratch / "out.csv"]
             for words in ("score", "label", "label --method hierarchical", "label --method plain", "events", "forecast")

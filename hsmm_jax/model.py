@@ -133,7 +133,7 @@ class HSMM(Specification):
         precision: Literal["float64", "float32"] = "float64",
         **reading: Unpack[Reading],
     ) -> "BoundHSMM":
-        """Pure functions of the parameters, for your own JAX or NumPyro code. `inputs` are other columns to carry along."""
+        """Pure functions of the parameters, for your own JAX or NumPyro code. `inputs` name more columns."""
         from hsmm_jax.bayes import bind_model
 
         return bind_model(self, self.read(logs, **reading), Choices(free, fixed), priors, as_names(inputs), precision)

@@ -56,7 +56,8 @@ def as_names(value: Any) -> list[Any]:
     )
 
 
-def as_number(value: object, what: str) -> float:
+def as_number(value: Any, what: str) -> float:
+    value = value.item() if getattr(value, "shape", None) == () else value
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise InputError(f"{what} must be a finite number, but is {value!r}")
     return float(value)

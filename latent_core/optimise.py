@@ -57,10 +57,11 @@ def maximise(
     most_iterations: int,
     information: np.ndarray | None = None,
     rough: Objective | None = None,
+    is_lost: Callable[[Point], bool] = lambda point: False,
 ) -> Optimum:
     """Climb from `start`, whose value must be finite. `information` is minus the Hessian there, if known.
 
-    `rough` is a cheaper objective with much the same Hessian.
+    `rough` is a cheaper objective with much the same Hessian. The search gives up at a point that `is_lost`.
     """
     point, iterations, polish = start, 0, False
     parameters, rough = len(start.position), rough or objective
@@ -70,6 +71,8 @@ def maximise(
         before, budget = point, min(2 * parameters + 10, most_iterations - iterations)
         point, steps = climb(objective, point, information, budget, 1e-14 if polish else GAIN_TOLERANCE / 10)
         iterations += steps
+        if steps == budget and is_lost(point):
+            return Optimum(point, "stalled", iterations, None)
         information = information_at(rough, point.position, unit_steps(point, information))
         if information is None:
             return Optimum(point, "stalled", iterations, None)

@@ -5,9 +5,10 @@ from scipy.special import softmax
 
 
 def pareto_k(largest: np.ndarray) -> np.ndarray:
-    """The shape of the weights' tail, from the largest log weights on the first axis; above 0.7 it is too heavy to trust.
+    """The shape of the weights' tail, from the largest log weights on the first axis. Over 0.7 is heavy.
 
-    The estimate is Zhang and Stephens' (2009), with the weak prior of Vehtari et al. (2024). The smallest is the threshold.
+    The estimate is Zhang and Stephens' (2009), with the weak prior of Vehtari et al. (2024).
+    The smallest weight is the threshold.
     """
     ordered = np.sort(largest, 0)
     excess = np.exp(ordered[1:] - ordered[-1]) - np.exp(ordered[0] - ordered[-1])

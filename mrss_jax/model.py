@@ -132,7 +132,7 @@ class MRSS(Specification):
         precision: Literal["float64", "float32"] = "float64",
         levels: Levels | None = None,
     ) -> "BoundMRSS":
-        """Pure functions of the parameters, for your own JAX or NumPyro code. `inputs` are other columns to carry along.
+        """Pure functions of the parameters, for your own JAX or NumPyro code. `inputs` name more columns.
 
         Those `parameters` that are not given start as in a fit, and the states' scales are pinned as there.
         """

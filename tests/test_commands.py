@@ -97,6 +97,11 @@ def test_hsmm_simulate_fit_and_label(tmp_path):
     assert_allclose(table["estimate"], fitted.parameters[table.index])
     assert (abs(table["estimate"] - MIXED.parameters[table.index]) < 4 * table["se"]).filter(like="emissions").all()
 
+    hsmm("sample logs.csv --model fit.json --free emissions.fever.mean --out bayes --probabilities chances.csv")
+    drawn = pd.read_csv(tmp_path / "bayes/parameters.csv", index_col="name")
+    assert (abs(drawn["estimate"] - MIXED.parameters[drawn.index]) < 4 * drawn["se"]).all()
+    assert_allclose(pd.read_csv(tmp_path / "chances.csv")[list(MIXED.states)].sum(axis=1), 1)
+
     assert "iteration limit" in hsmm(f"{fit} --max-iterations 1 --personal", status=1).stderr
     assert len(load_model(tmp_path / "fit.json").personal) == 16
     hsmm("label logs.csv --model fit.json --labels known.csv --out labels.csv")
@@ -173,6 +178,24 @@ def test_mrss_simulate_compare_test_and_forecast(tmp_path):
     upper = mrss("intervals data.csv --fit fit --parameter noise[s,s]")["upper"][0]
     assert mrss(f"test data.csv --fit fit --null noise[s,s]={upper}")["p_value"][0] == pytest.approx(0.05, abs=1e-3)
     assert mrss("forecast data.csv --fit fit --ahead 2 --draws 3").shape[0] == 40 * 2 * 3
+
+    run(
+        "mrss-jax",
+        "sample",
+        "data.csv",
+        "--model",
+        "model.toml",
+        "--out",
+        "bayes",
+        "--prior",
+        "y~Intercept=Normal(5, 0.01)",
+        cwd=tmp_path,
+    )
+    table = pd.read_csv(tmp_path / "bayes/parameters.csv", index_col="name")
+    assert table.loc["y~Intercept", "estimate"] == pytest.approx(5, abs=0.05)
+    assert ((table["r_hat"] < 1.01) & (table["ess"] > 400)).all()
+    assert (tmp_path / "bayes/posterior.nc").read_bytes().startswith(b"\x89HDF")
+    assert mrss("states data.csv --fit bayes")["s"].mean() == pytest.approx(-4, abs=0.4)
 
 
 @pytest.mark.parametrize(

@@ -30,10 +30,11 @@ model = MRSS(
 
 # Choose the states on the first eleven days, and forecast each prompt of the last three from those before it.
 early = data[data["day"] <= 11]
-candidates = model.over_states({"health": [0, 1, 2, 3], "treatment": [0, 1]})
+candidates = model.over_states({"health": [0, 1, 2], "treatment": [0, 1]})
 fits = {name: own.fit(early, likelihood="laplace") for name, own in candidates.items()}
 table = compare(fits).set_index("model")
 print(table[["n_parameters", "loglik", "aic", "bic", "converged"]].round(1).to_string())
+print(*(f"{name}: {fit.message}" for name, fit in fits.items() if not fit.converged), sep="\n")
 best = table.query("converged")["bic"].idxmin()
 
 forecast = fits[best].forecast(data, one_step=True)

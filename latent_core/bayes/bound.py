@@ -58,11 +58,18 @@ class Bound:
         with self._checked():
             return self.space.log_prior(vector)
 
-    def sample_parameters(self, prefix: str = "prior") -> dict[str, Array]:
+    def site_values(self, parameters: Parameters) -> dict[str, Array]:
+        """What `sample_parameters` would have drawn to give these, for NumPyro's `init_to_value`."""
+        with self._checked():
+            return {
+                f"prior_{number}": own for number, own in enumerate(self.space.drawn(self._values(parameters)[:, 0]))
+            }
+
+    def sample_parameters(self) -> dict[str, Array]:
         """Inside a NumPyro model: draws from their priors, which are recorded by name."""
         with self._checked():
             drawn = [
-                numpyro.sample(f"{prefix}_{number}", site.prior.to_event(len(site.prior.batch_shape)))
+                numpyro.sample(f"prior_{number}", site.prior.to_event(len(site.prior.batch_shape)))
                 for number, site in enumerate(self.space.sites)
             ]
             return {
@@ -74,7 +81,7 @@ class Bound:
         raise NotImplementedError
 
     def _run(self, function: Callable[..., Any], parameters: Parameters, data: Any, extra: Any) -> Any:
-        """`function(values, data, extra)`. Under `vmap` over subjects the data lack their last axis, and so does the result."""
+        """`function(values, data, extra)`. Under `vmap` over subjects, the data and result lack their last axis."""
         with self._checked():
             data = self.data if data is None else data
             ranks = [np.ndim(jax.tree.leaves(own)[0]) for own in (data, self.data)]

@@ -43,9 +43,8 @@ class Posterior:
         if self.method == "normal":
             return problems
         if not table["r_hat"].max(skipna=False) < MOST_R_HAT:
-            problems.append(
-                f"the chains disagree about {table['r_hat'].fillna(np.inf).idxmax()}; run more draws, or simplify the model"
-            )
+            worst = table["r_hat"].fillna(np.inf).idxmax()
+            problems.append(f"the chains disagree about {worst}; run more draws, or simplify the model")
         elif table["ess"].min() <= LEAST_ESS:
             problems.append(f"{table['ess'].idxmin()} has under {LEAST_ESS} effective draws; run more draws")
         if found.divergences:
@@ -77,9 +76,8 @@ class Posterior:
 
     def summary(self) -> str:
         facts = self.facts()
-        lines = [
-            f"Posterior from {facts['chains']} chains of {facts['draws']:,} draws: {'' if self.converged else 'NOT CONVERGED: '}{facts['message']}"
-        ]
+        verdict = facts["message"] if self.converged else f"NOT CONVERGED: {facts['message']}"
+        lines = [f"Posterior from {facts['chains']} chains of {facts['draws']:,} draws: {verdict}"]
         if self._found.weight_share is not None:
             share, shape = self._found.weight_share, self._found.pareto_k
             lines.append(

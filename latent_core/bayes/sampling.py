@@ -1,4 +1,4 @@
-"""From a target to draws that can be trusted: corrected for an approximate likelihood, relabelled, and enough of them."""
+"""From a target to draws: corrected for an approximate likelihood, relabelled, and enough of them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -64,7 +64,7 @@ def draw_posterior(
     symmetries: Sequence[Symmetry],
     exact: Exact | None = None,
 ) -> Draws:
-    """With an `exact` likelihood, the first of the `targets` that is close to it is sampled, and the draws are reweighted.
+    """With an `exact` likelihood, the first of the `targets` that is close to it is sampled and reweighted.
 
     `order` sorts a target's subjects.
     """
@@ -145,7 +145,7 @@ def _joined(stretches: list[dict[str, np.ndarray]], is_weighted: bool, rng: np.r
 
 
 def relabelled(values: np.ndarray, centre: np.ndarray, sd: np.ndarray, symmetries: Sequence[Symmetry]) -> np.ndarray:
-    """Each draw as that of its mirror images which lies nearest to `centre`, so that a state means one thing throughout."""
+    """Each draw as its mirror image nearest to `centre`, so that a state means one thing throughout."""
 
     def distance(own: np.ndarray) -> np.ndarray:
         return (((own - centre) / np.where(sd > 0, sd, np.inf)) ** 2).sum(-1, keepdims=True)

@@ -72,9 +72,13 @@ class Space:
             values = values.at[np.array(site.positions)].set(site.named(own))
         return self._rescaled(values, 0.5)
 
-    def unconstrain(self, values: Array) -> Array:
+    def drawn(self, values: Array) -> list[Array]:
+        """The reverse of `assemble`."""
         values = self._rescaled(jnp.asarray(values), -0.5)
-        parts = [site.transform.inv(site.drawn(values[np.array(site.positions)])) / site.unit for site in self.sites]
+        return [site.drawn(values[np.array(site.positions)]) for site in self.sites]
+
+    def unconstrain(self, values: Array) -> Array:
+        parts = [site.transform.inv(own) / site.unit for site, own in zip(self.sites, self.drawn(values), strict=True)]
         return jnp.concatenate([jnp.zeros(0), *parts])
 
     def log_prior(self, vector: Array) -> Array:

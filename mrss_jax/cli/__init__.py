@@ -7,6 +7,7 @@ app = new_command("Fit mixed-response state-space models, which separate health 
 
 for command in (
     fitting.fit,
+    fitting.sample,
     inference.intervals,
     inference.ratio_test,
     inference.compare,

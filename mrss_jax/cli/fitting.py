@@ -3,18 +3,17 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from latent_core import sample_command as shared
 from latent_core.commands import PARTLY_DONE, running
+from latent_core.sample_command import PARAMETERS, SUMMARY, OutFolder
 from mrss_jax.cli.common import SAVED_FIT, DataFile, Likelihood, Seed, Starts, WhichLikelihood
 
 if TYPE_CHECKING:
     from mrss_jax.results import Fit
-
-SUMMARY, PARAMETERS = "summary.json", "parameters.csv"
-OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write into.")]
 
 
 class Optimiser(StrEnum):
@@ -65,6 +64,30 @@ def fit(
             max_iterations=max_iterations,
         )
         _report(result, out, plot)
+
+
+def sample(
+    data: DataFile,
+    model: Annotated[Path, typer.Option(metavar="FILE", help="The model, in TOML.")],
+    out: OutFolder,
+    prior: shared.Prior = None,
+    method: shared.Method = shared.Sampler.nuts,
+    chains: shared.Chains = 4,
+    warmup: shared.Warmup = 200,
+    draws: shared.Draws = None,
+    seed: Seed = 0,
+) -> None:
+    """Write the posterior: summary.json, parameters.csv, posterior.nc, and a fit that averages over the draws."""
+    with running():
+        from latent_core.files import check_outputs, read_table
+        from mrss_jax.model import MRSS
+
+        check_outputs([data, model], [out / name for name in (*shared.FILES, SAVED_FIT)])
+        options: dict[str, Any] = {"method": method.value, "chains": chains, "warmup": warmup, "draws": draws}
+        priors, specified, table = shared.read_priors(prior), MRSS.from_toml(model), read_table(data)
+        posterior = specified.fit(table, seed=seed).sample(table, priors=priors, seed=seed, **options)
+        posterior.fit.save(out / SAVED_FIT)
+        shared.report(posterior, out)
 
 
 def demo(out: OutFolder = Path("demo/mrss")) -> None:

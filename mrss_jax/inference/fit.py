@@ -60,11 +60,7 @@ def estimate(study: Study, options: Options) -> tuple[Study, Estimates]:
                 peak, heights, pins = other, theirs, stronger
         result, collapse = peak.search.estimates(peak.optimum), _collapse(likelihood, peak.values)
         if not is_sampled:
-            result = (
-                result.failed(collapse if result.converged else f"{collapse}. Also, {result.message}")
-                if collapse
-                else result
-            )
+            result = result.failed(collapse) if collapse else result
         elif result.converged or collapse:
             result = sampled_peak(peak.search, None if collapse else peak.optimum, options)
         else:
@@ -133,7 +129,10 @@ def _random_point(search: Search, rng: np.random.Generator) -> Point | None:
 def _climb(search: Search, first: Point, options: Options) -> Optimum:
     objective, limit = search.objective(search.likelihood), options.max_iterations
     if options.optimiser == "lbfgs":
-        return maximise(objective, first, limit)
+        likelihood, values = search.likelihood, search.coordinates.values
+        return maximise(
+            objective, first, limit, is_lost=lambda point: bool(_collapse(likelihood, values(point.position), 2))
+        )
     if options.optimiser in ("blocks", "em"):
         run = cycle_blocks if options.optimiser == "blocks" else run_em
         point, iterations = run(search, objective, first, limit, SLOW_TOLERANCE / 50)
@@ -142,13 +141,14 @@ def _climb(search: Search, first: Point, options: Options) -> Optimum:
     return judge(objective, point, iterations, limit, SLOW_TOLERANCE)
 
 
-def _collapse(likelihood: Likelihood, values: np.ndarray) -> str | None:
+def _collapse(likelihood: Likelihood, values: np.ndarray, margin: float = 1) -> str | None:
     """For rare events the Laplace likelihood has a false peak, at a huge variance. Says so if this is it."""
     study = likelihood.batched.study
     sd = np.sqrt(likelihood.signal_variance(values).clip(0) / (~np.isnan(study.values)).sum(0))
-    if not sd.max() > WIDEST_SIGNAL_SD:
+    if not sd.max() > margin * WIDEST_SIGNAL_SD:
         return None
     return (
         f"the Laplace approximation breaks down for '{study.outcomes[sd.argmax()].name}', whose signal has a "
-        f"posterior sd of {sd.max():.0f}; use the sampled likelihood"
+        f"posterior sd of {sd.max():.0f}; use the sampled likelihood, and look for separation or a state "
+        "that only repeats the outcome's own noise"
     )
