@@ -16,6 +16,7 @@ from jax import Array
 Status = Literal["converged", "iteration limit", "stalled", "undetermined"]
 
 GAIN_TOLERANCE = 1e-5  # in log-likelihood, so estimates are within 0.005 standard errors
+SLOW_TOLERANCE = 5e-3  # for methods that converge slowly or at great cost: 0.1 standard errors
 FLAT = 1e-2  # Less information than this is a standard error of over 10 large changes.
 _DIFFERENCE = 1e-4  # in standard errors
 _LBFGS = optax.scale_by_lbfgs(memory_size=20)
@@ -56,16 +57,15 @@ def maximise(
     start: Point,
     most_iterations: int,
     information: np.ndarray | None = None,
-    rough: Objective | None = None,
     is_lost: Callable[[Point], bool] = lambda point: False,
 ) -> Optimum:
     """Climb from `start`, whose value must be finite. `information` is minus the Hessian there, if known.
 
-    `rough` is a cheaper objective with much the same Hessian. The search gives up at a point that `is_lost`.
+    The search gives up at a point that `is_lost`.
     """
     point, iterations, polish = start, 0, False
-    parameters, rough = len(start.position), rough or objective
-    information = first_information(rough, point) if information is None else information
+    parameters = len(start.position)
+    information = first_information(objective, point) if information is None else information
     while True:
         # A Hessian costs an evaluation per parameter, so a climb that has cost twice that gets a new one.
         before, budget = point, min(2 * parameters + 10, most_iterations - iterations)
@@ -73,7 +73,7 @@ def maximise(
         iterations += steps
         if steps == budget and is_lost(point):
             return Optimum(point, "stalled", iterations, None)
-        information = information_at(rough, point.position, unit_steps(point, information))
+        information = information_at(objective, point.position, unit_steps(point, information))
         if information is None:
             return Optimum(point, "stalled", iterations, None)
         curvatures, axes = np.linalg.eigh(information)
@@ -93,11 +93,12 @@ def maximise(
         polish = is_stuck or is_level
 
 
-def judge(objective: Objective, point: Point, iterations: int, limit: int, tolerance: float) -> Optimum:
-    """The verdict on where some other method ended: a peak, if a Newton step would gain less than `tolerance`."""
-    information = information_at(objective, point.position, unit_steps(point, first_information(objective, point)))
+def judge(objective: Objective, point: Point, iterations: int, limit: int, guess: np.ndarray | None = None) -> Optimum:
+    """The verdict on where a slow or costly method ended. The objective only has to give a good Hessian."""
+    guess = first_information(objective, point) if guess is None else guess
+    information = information_at(objective, point.position, unit_steps(point, guess))
     status: Status = "iteration limit" if iterations >= limit else "stalled"
-    if information is not None and promised_gain(point, information) < tolerance:
+    if information is not None and promised_gain(point, information) < SLOW_TOLERANCE:
         is_peak = np.linalg.eigvalsh(information)[0] > FLAT + 10 * promised_gain(point, information)
         status = "converged" if is_peak else "undetermined"
     return Optimum(point, status, iterations, information)

@@ -14,7 +14,8 @@ WIDTH = 5.0  # of a prior, in the data's own spreads
 
 def parameter_space(study: Study, values: np.ndarray, priors: Priors | None) -> tuple[Space, set[int]]:
     """And the parameters whose priors were given."""
-    table, start, joint, covariances = study.parameters, starting_values(study), [], {}
+    table, start, joint = study.parameters, starting_values(study), []
+    covariances: dict[int, tuple[int, int]] = {}
     for block in table.covariance_blocks:
         pairs = [
             (i, j)

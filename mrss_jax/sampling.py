@@ -19,7 +19,8 @@ from mrss_jax.posterior import Posterior
 
 ROUND = 64  # draws per subject
 _TRIAL = range(2**30, 2**30 + 4)  # No estimate uses the rounds that chose the windows.
-_HEALTHY = len(_TRIAL) * ROUND / 4  # effective draws
+# Shares of effective draws. A skewed random effect also lowers them, and windows would hide it, so they come last.
+_DEGENERATE, _HEALTHY = 0.05, 0.25
 
 
 class Sampled(NamedTuple):
@@ -57,11 +58,11 @@ class Sampler:
         # Two windows that span a series leave it whole. Each subject keeps the longest with healthy weights.
         blocks = -(-batched.study.panel.lengths // BLOCK)
         self.windows = 2 ** np.ceil(np.log2(blocks / 2).clip(0)).astype(int)
-        while (shrinks := self.windows > 1).any():
-            shrinks &= reduce(Sampled.joined, (self.one_round(values, own) for own in _TRIAL)).effective_size < _HEALTHY
-            if not shrinks.any():
-                break
-            self.windows[shrinks] //= 2
+        shrinks, least = self.windows > 1, _DEGENERATE
+        while shrinks.any():
+            trial = reduce(Sampled.joined, (self.one_round(values, number) for number in _TRIAL))
+            shrinks &= (self.windows > 1) & (trial.effective_size < least * len(_TRIAL) * ROUND)
+            self.windows[shrinks], least = self.windows[shrinks] // 2, _HEALTHY
         self.n_windowed = int((2 * self.windows < blocks).sum())
 
     def __call__(self, values: np.ndarray, rounds: Sequence[int], *, with_scores: bool = True) -> Sampled:

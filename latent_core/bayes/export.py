@@ -70,7 +70,7 @@ class Grid:
         is_shared = len(times) <= 2 * (counted.max() + 1) and not keys.duplicated().any()
         self._places = places if is_shared else counted
         shown = times.tz_convert(None) if getattr(times, "tz", None) else times
-        self.coordinates = {
+        self.coordinates: dict[str, Any] = {
             "subject": list(map(as_text, names)),
             "time": np.asarray(shown) if is_shared else np.arange(counted.max() + 1),
         }

@@ -39,7 +39,8 @@ class Posterior:
 
     @property
     def problems(self) -> list[str]:
-        found, table, problems = self._found, self.parameters, []
+        found, table = self._found, self.parameters
+        problems: list[str] = []
         if self.method == "normal":
             return problems
         if not table["r_hat"].max(skipna=False) < MOST_R_HAT:

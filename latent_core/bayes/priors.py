@@ -58,8 +58,8 @@ def choose_sites(
         sites.append(Site(named[1], site.unit, site.total, site.positions, site.kind) if named else site)
     for kind, make in _DEFAULTS.items():
         if rest := [own for own in singles if own.kind == kind and own.position not in chosen]:
-            positions, _, *arguments, units = map(np.array, zip(*rest, strict=True))
-            sites.append(Site(make(*(own * 1.0 for own in arguments)), units * 1.0, 1.0, tuple(positions.tolist())))
+            places, _, *arguments, units = map(np.array, zip(*rest, strict=True))
+            sites.append(Site(make(*(own * 1.0 for own in arguments)), units * 1.0, 1.0, tuple(places.tolist())))
     for own in singles:
         if own.position in chosen:
             name, prior = chosen[own.position]

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from latent_core.optimise import Optimum, climb, first_information, maximise
+from latent_core.optimise import Optimum, climb, first_information, judge
 from latent_core.weights import pareto_k
 from mrss_jax.batched import Batched
 from mrss_jax.inference.options import Options
@@ -19,45 +19,43 @@ FEWEST_EFFECTIVE_DRAWS = 20  # With fewer, even the Monte Carlo error is unrelia
 MOST_ROUNDS = 256
 _FRESH, _FRESH_ROUNDS = 2**20, 8  # Checks use draws that the search has not seen.
 _NEARBY = 2.0  # in log-likelihood: a proposal made this close to the peak is as good as one made there
-_MOST_PROPOSALS = 30
+_MOST_PROPOSALS = 15
 
 
 def sampled_peak(search: Search, laplace: Optimum | None, options: Options) -> Estimates:
     """From the Laplace peak or, without one that can be trusted, from the start."""
     position = np.zeros(len(search.coordinates)) if laplace is None else laplace.point.position
     information, done = (None, 0) if laplace is None else (laplace.information, laplace.iterations)
-    rounds, is_near = rounds_for(options.draws or 1), False
+    rounds, is_near, batched = rounds_for(options.draws or 1), False, search.likelihood.batched
     for attempt in range(1, _MOST_PROPOSALS + 1):
-        sampler = Sampler(
-            search.likelihood.batched, search.coordinates.values(position), options.seed, with_scores=True
-        )
+        sampler = Sampler(batched, search.coordinates.values(position), options.seed, with_scores=True)
         if is_near and information is not None and options.draws is None:
             rounds = max(rounds, _rounds_needed(_noise(search, sampler, position, information)[0]))
-        evaluate, left = partial(sampler, rounds=range(rounds if is_near else 1)), max(options.max_iterations - done, 0)
+        # One round is enough to get near the peak.
+        evaluate, left = partial(sampler, rounds=range(rounds if is_near else 1)), options.max_iterations - done
         objective, first = search.objective(evaluate), search.first_point(evaluate, position)
-        if not is_near and attempt < _MOST_PROPOSALS:
-            guide = first_information(objective, first) if information is None else information
-            point, steps = climb(objective, first, guide, min(15, left), 0.02)
-            position, done, is_near = point.position, done + steps, point.value - first.value < _NEARBY
+        guide = first_information(objective, first) if information is None else information
+        point, steps = climb(objective, first, guide, max(min(40, left), 0), 5e-5 if is_near else 0.02)
+        was_near, is_near = is_near, point.value - first.value < _NEARBY
+        position, done = point.position, done + steps
+        if not (was_near and is_near) and attempt < _MOST_PROPOSALS:
             continue
 
         # The Hessian needs far fewer draws than the slope.
-        rough = search.objective(partial(sampler, rounds=range(1 + rounds // 8)))
-        optimum = maximise(objective, first, left, information, rough)
-        position, information, done = optimum.point.position, optimum.information, done + optimum.iterations
-        result = search.estimates(replace(optimum, iterations=done))
+        rough = search.objective(partial(sampler, rounds=range(1 + rounds // 16)))
+        optimum = judge(rough, point, done, options.max_iterations, guide)
+        result, information = search.estimates(optimum), optimum.information
+        if optimum.status == "stalled" and steps and attempt < _MOST_PROPOSALS:
+            continue  # The new Hessian may show the way.
         if not result.converged or information is None:
-            return with_sampled_loglik(result, search.likelihood.batched, options, sampler)
+            return with_sampled_loglik(result, batched, options, sampler)
         noise, fresh = _noise(search, sampler, position, information)
         result = replace(result, draws=rounds * ROUND, monte_carlo_share=noise / np.sqrt(rounds))
-        wants_more = options.draws is None and noise / np.sqrt(rounds) > NEGLIGIBLE and rounds < MOST_ROUNDS
-        if optimum.point.value - first.value < _NEARBY and not wants_more:
+        if options.draws or noise / np.sqrt(rounds) <= NEGLIGIBLE or rounds == MOST_ROUNDS:
             break
-        rounds = max(rounds, _rounds_needed(noise)) if wants_more else rounds
-    else:
-        return result.failed("the sampled likelihood has no peak that stays in place; simplify the model")
+        rounds = _rounds_needed(noise)
 
-    result = with_sampled_loglik(result, search.likelihood.batched, options, sampler, fresh)
+    result = with_sampled_loglik(result, batched, options, sampler, fresh)
     if result.converged and noise / np.sqrt(rounds) > TOLERABLE:
         return result.failed(f"the Monte Carlo error is {noise / np.sqrt(rounds):.2f} standard errors; raise draws")
     return result
@@ -74,7 +72,8 @@ def with_sampled_loglik(
     aim = LOGLIK_ERROR * max(1.0, np.sqrt(len(found.loglik) / 50))
     needed = min(int(np.ceil(found.rounds * (np.linalg.norm(found.error) / aim) ** 2)), MOST_ROUNDS)
     if (rounds := needed if options.draws is None else rounds_for(options.draws)) > found.rounds:
-        found = sampler(result.values, range(_FRESH, _FRESH + rounds))
+        # A few rounds are not worth compiling a version without scores.
+        found = sampler(result.values, range(_FRESH, _FRESH + rounds), with_scores=rounds < 4 * _FRESH_ROUNDS)
 
     shapes = pareto_k(found.tail)
     windows = f"The importance weights of {sampler.n_windowed} long series are taken in overlapping windows."

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latent_core.documents import as_mapping, as_plain
-from latent_core.optimise import GAIN_TOLERANCE, Optimum, Point, judge, maximise
+from latent_core.optimise import GAIN_TOLERANCE, SLOW_TOLERANCE, Optimum, Point, judge, maximise
 from latent_core.progress import new_bar
 from mrss_jax.inference.blocks import cycle_blocks, gaussian_start
 from mrss_jax.inference.correction import sampled_peak, with_sampled_loglik
@@ -22,8 +22,6 @@ from mrss_jax.study import Study
 
 # No log density here is close to quadratic over so wide a range of its signal.
 WIDEST_SIGNAL_SD = 5
-# Methods that converge slowly stop within a tenth of a standard error.
-SLOW_TOLERANCE = 5e-3
 
 
 class _Peak(NamedTuple):
@@ -138,7 +136,7 @@ def _climb(search: Search, first: Point, options: Options) -> Optimum:
         point, iterations = run(search, objective, first, limit, SLOW_TOLERANCE / 50)
     else:
         point, iterations = run_optax(search, objective, first, options, SLOW_TOLERANCE)
-    return judge(objective, point, iterations, limit, SLOW_TOLERANCE)
+    return judge(objective, point, iterations, limit)
 
 
 def _collapse(likelihood: Likelihood, values: np.ndarray, margin: float = 1) -> str | None:

@@ -51,3 +51,14 @@ def laplace(system, families, values):
     cost, _, hessian = terms(shocks)
     mode = (mean + root @ shocks).reshape(system.drift.shape)
     return -cost - np.linalg.slogdet(hessian)[1] / 2, mode, root @ np.linalg.solve(hessian, root.T)
+
+
+def grid_likelihood(values, intercept, persistence, noise, initial_variance):
+    """Of binary values as [subject, time], by the forward algorithm on a fine grid of one state."""
+    points, total = np.linspace(-24, 24, 321), 0.0
+    moves = special.softmax(-((points - persistence * points[:, None]) ** 2) / (2 * noise), 1)
+    belief = special.softmax(-(points**2) / (2 * initial_variance + 1e-12))
+    for row in values.T:
+        belief = belief * special.expit((2 * row[:, None] - 1) * (intercept + points))
+        total, belief = total + np.log(belief.sum(1)), belief / belief.sum(1, keepdims=True) @ moves
+    return total

@@ -12,6 +12,7 @@ from scipy import optimize, special
 
 from mrss_jax import MRSS, InputError, NumericalError, load_fit
 from mrss_jax.examples import PAPER_PARAMETERS, paper_data, paper_model
+from tests.mrss.dense import grid_likelihood
 
 AR1 = {"y~Intercept": 1, "variance[y]": 0.5, "transition[s,s]": 0.8, "noise[s,s]": 1, "initial_variance[s]": 2}
 RANDOM_INTERCEPT = {"y~s": 1, "transition[s,s]": 1, "noise[s,s]": 0}
@@ -191,8 +192,13 @@ def test_the_false_laplace_peak_of_rare_events_is_not_converged():
     laplace, sampled = model.fit(data, likelihood="laplace"), model.fit(data)
     assert not laplace.converged
     assert "breaks down for 'y'" in laplace.message
-    free = sampled.parameters.loc[list(truth)]
-    assert (abs(free["estimate"] - pd.Series(truth)) < 3 * free["se"]).all()
+    values = data["y"].to_numpy().reshape(40, 20)
+    exact = optimize.minimize(
+        lambda at: -grid_likelihood(values, *at[:2], *at[2:] ** 2).sum(), [-3, 0.8, 1, 1], method="Nelder-Mead"
+    )
+    free = sampled.parameters.loc[list(truth)[:3]]  # The initial variance has its peak at 0.
+    assert abs(sampled.loglik + exact.fun) < 4 * sampled.monte_carlo_error
+    assert (abs(free["estimate"] - exact.x[:3] ** [1, 1, 2]) < 0.2 * free["se"]).all()
 
 
 def test_an_alternating_state_beside_a_constant_one_is_found():

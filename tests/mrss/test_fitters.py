@@ -13,6 +13,7 @@ from statsmodels.tsa.statespace.mlemodel import MLEModel
 from mrss_jax import MRSS, InputError
 from mrss_jax.examples import paper_data, paper_model
 from mrss_jax.inference import correction
+from tests.mrss.dense import grid_likelihood
 from tests.mrss.test_fit import AR1, grid, one_state
 
 
@@ -67,25 +68,12 @@ def test_several_starts_leave_a_local_peak(capsys):
     assert "fitting" in capsys.readouterr().err
 
 
-def grid_likelihood(values, intercept, persistence, sd):
-    """The forward algorithm on a fine grid of a stationary state."""
-    points = np.linspace(-6 * sd, 6 * sd, 241)
-    moves = stats.norm.pdf(points, persistence * points[:, None], sd * np.sqrt(1 - persistence**2)) * (
-        points[1] - points[0]
-    )
-    belief, total = stats.norm.pdf(points, 0, sd) * (points[1] - points[0]), 0.0
-    for row in values.T:
-        belief = belief * special.expit((2 * row[:, None] - 1) * (intercept + points))
-        total, belief = total + np.log(belief.sum(1)), belief / belief.sum(1, keepdims=True) @ moves
-    return total
-
-
 @pytest.mark.parametrize(("persistence", "sd"), [(0.6, 3), (0.97, 4)])
 def test_long_binary_series_have_the_exact_likelihood(persistence, sd):
     model = replace(one_state("bernoulli"), initial="stationary")
     truth = {"y~Intercept": -1, "transition[s,s]": persistence, "noise[s,s]": sd**2 * (1 - persistence**2)}
     data = model.simulate(grid(4, 2000), truth)
-    exact = grid_likelihood(data["y"].to_numpy().reshape(4, -1), -1, persistence, sd)
+    exact = grid_likelihood(data["y"].to_numpy().reshape(4, -1), -1, persistence, truth["noise[s,s]"], sd**2)
     sampled, laplace = (
         model.log_likelihood(data, truth, draws=4096),
         model.log_likelihood(data, truth, likelihood="laplace"),
@@ -100,7 +88,7 @@ def test_52_binary_values_with_two_ones():
         one_state("bernoulli"), initial="stationary", fixed={"y~s": 1, "transition[s,s]": 0.9, "noise[s,s]": 0.19}
     )
     fit = model.fit(data)
-    exact = grid_likelihood(data[["y"]].to_numpy().T, fit.parameters["estimate"]["y~Intercept"], 0.9, 1)
+    exact = grid_likelihood(data[["y"]].to_numpy().T, fit.parameters["estimate"]["y~Intercept"], 0.9, 0.19, 1)
     assert fit.converged
     assert abs(fit.loglik - exact) < 4 * fit.monte_carlo_error
     assert fit.loglik < 0
@@ -114,3 +102,11 @@ def test_a_monte_carlo_error_that_matters_is_not_converged(monkeypatch):
     assert (fit.converged, fit.draws) == (False, 64)
     assert "raise draws" in fit.message
     assert fit.parameters["se"].isna().all()
+
+
+def test_a_long_run_of_zeros_under_a_random_effect_is_weighed_whole():
+    model = MRSS(random_effects=["s"], outcomes={"y": {"family": "bernoulli", "formula": "s"}})
+    values, points = {"y~Intercept": -4, "y~s": 1, "initial_variance[s]": 9}, np.linspace(-30, 10, 2001)
+    exact = special.logsumexp(2000 * special.log_expit(4 - points) + stats.norm(0, 3).logpdf(points)) + np.log(0.02)
+    found = model.log_likelihood(grid(4, 2000).assign(y=0), values, draws=4096)
+    assert (abs(found["loglik"] - exact) < 4 * found["error"]).all()
