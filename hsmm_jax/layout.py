@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from hsmm_jax.components.by_state import SUM_TOLERANCE
 from hsmm_jax.components.dynamics import Dynamics
 from hsmm_jax.components.observation import Observation
 from hsmm_jax.components.parameters import Parameter, Path, Scale, Values, libraries
@@ -115,7 +116,7 @@ class Layout:
         for (parameter, _), own in zip(self.parameters, self._split(values), strict=True):
             valid = parameter.scale.allows(own)
             if parameter.scale is Scale.SHARES:
-                valid &= abs(own.sum(0) - 1) < 1e-6
+                valid &= abs(own.sum(0) - 1) < SUM_TOLERANCE
             if not valid.all():
                 raise InputError(f"{parameter.names()[int(valid.all(-1).T.argmin())]} must {parameter.scale.value}")
             if parameter.path[0] == "transitions" and own[parameter.values == 0].any():

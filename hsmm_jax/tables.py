@@ -6,7 +6,7 @@ Each function raises `SubjectsFailedError` if no path explains some subject's lo
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 import jax
 import numpy as np
@@ -17,7 +17,6 @@ from hsmm_jax.kernels.passage import DIVERTED, REACHED
 from hsmm_jax.logs import EXCLUDED_STATE
 from latent_core.errors import SubjectsFailedError
 
-Result = TypeVar("Result")
 PathKind = Literal["most-correct", "viterbi"]
 
 

@@ -4,8 +4,10 @@ import copy
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from latent_core.batches import Batch
 from latent_core.cells import as_text, find_levels, holds_numbers
@@ -131,13 +133,22 @@ class Study:
             digest.update(repr((outcome.name, outcome.family.is_discrete)).encode() + ordered.tobytes())
         return digest.hexdigest()
 
+    @cached_property
+    def _most_gaps(self) -> int:
+        """The most distinct steps of any subject, rounded up so that like studies share compiled code."""
+        most = int(pd.Series(self.steps).groupby(self.panel.codes).nunique().max())
+        return 1 << (most - 1).bit_length()
+
     def pack(self, batch: Batch) -> tuple[Design, Outcomes]:
         columns = batch.pack(self.steps, PADDING), batch.pack(self.gates, 0), batch.pack(self.covariates, 0)
         families = [outcome.family.name for outcome in self.outcomes]
         values, is_ordinal = batch.pack(self.values, np.nan), np.equal(families, "ordinal")[:, None]
         levels = np.where(is_ordinal, np.nan_to_num(values, nan=-1), -1) if self.ordinal else None
         sizes = batch.pack(self.sizes, 1) if (self.sizes != 1).any() else None
-        return Design.of(*columns, self._longest_step, levels), Outcomes.of(families, values, sizes)
+        design = Design.of(*columns, self._longest_step, levels)
+        if design.step_bits > 2 and 2 * self._most_gaps <= batch.rows:
+            design = design.with_gaps(self._most_gaps)
+        return design, Outcomes.of(families, values, sizes)
 
     @staticmethod
     def checked_sizes(outcome: Outcome, panel: Panel, needed: np.ndarray | bool) -> np.ndarray:

@@ -27,7 +27,7 @@ def coefficient_figure(results: pd.DataFrame) -> Figure:
                 " and ".join(["name == @name", *(f"{key} == {usual[key]}" for key in usual if key != varied)])
             )
             for shift, method in (-0.2, "MRSS"), (0.2, "GLMM"):
-                errors = own[own["method"] == method].groupby(varied)["error"].apply(list)
+                errors = own[own["method"] == method].dropna(subset="error").groupby(varied)["error"].apply(list)
                 _boxes(axes, errors.tolist(), np.arange(len(errors)) + shift, method)
             axes.axhline(0, color=INK, linewidth=0.6)
             axes.set_xticks(range(len(errors)), errors.index)

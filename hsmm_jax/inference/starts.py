@@ -13,6 +13,7 @@ from hsmm_jax.components.missingness import Missingness
 from hsmm_jax.logs import Logs
 from hsmm_jax.specification import Specification
 from latent_core import cells
+from latent_core.documents import as_names
 from latent_core.errors import InputError, require_one_of
 from latent_core.panel import Panel
 
@@ -28,11 +29,7 @@ def alike_states(panel: Panel, states: Sequence[str], variables: Variables | Non
     if variables is None:
         reserved = {panel.subject.casefold(), panel.time.casefold(), "day", "date", "state", "true_state", ""}
         variables = [name for name in panel.headers if name.casefold() not in reserved]
-    families = (
-        variables
-        if isinstance(variables, Mapping)
-        else dict.fromkeys([variables] if isinstance(variables, str) else variables)
-    )
+    families = variables if isinstance(variables, Mapping) else dict.fromkeys(as_names(variables))
     mean = float(np.clip(np.median(panel.lengths) / 10, 2, 20))
     return {
         "initial": dict.fromkeys(states, 1 / len(states)),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from latent_core.errors import InputError
-from latent_core.optimise import Objective, Optimum, Point
+from latent_core.optimise import Objective, Optimum, Point, unit_steps
 from mrss_jax.inference.coordinates import Coordinates
 from mrss_jax.inference.start import starting_values
 from mrss_jax.likelihood import Likelihood
@@ -98,17 +98,19 @@ class Search:
         table, coordinates, position = self.study.parameters, self.coordinates, optimum.point.position
         names, values, blank = np.array(table.names)[table.free], coordinates.values(position), np.eye(len(position))
         result = Estimates(values, blank, blank, optimum.point.value, True, "converged", optimum.iterations)
-        if optimum.status != "converged" or optimum.information is None:
+        # At a singular covariance matrix, its factors can move without moving any parameter.
+        jacobian, usual = coordinates.jacobian(position), np.linalg.norm(coordinates.jacobian(0 * position), axis=1)
+        is_idle = (np.linalg.norm(jacobian @ optimum.flat_directions(), axis=1) < 0.1 * usual).all()
+        if optimum.information is None or not (
+            optimum.status == "converged" or (optimum.status == "undetermined" and is_idle)
+        ):
             flat = names[coordinates.involved(optimum.flat_directions())]
             edge = table.fault(values, margin=1e-3) if optimum.status != "iteration limit" else None
             cause = _EDGE.format(edge) if edge else _UNDETERMINED.format(", ".join(flat)) if len(flat) else None
             return result.failed("; ".join(filter(None, [None if edge else _FAILURES.get(optimum.status), cause])))
 
-        spread, jacobian, scores = (
-            np.linalg.inv(optimum.information),
-            coordinates.jacobian(position),
-            optimum.point.scores,
-        )
+        units, scores = unit_steps(optimum.point, optimum.information), optimum.point.scores
+        spread = units @ units.T
         is_near = abs(coordinates.variance_roots(position)) < 0.05 * np.sqrt(np.diag(spread))
         vanished = coordinates.sharing_a_boundary(coordinates.is_variance & is_near)
         jacobian[vanished] = np.nan

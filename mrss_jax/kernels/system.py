@@ -7,7 +7,7 @@ A first row has transition 0, so its drift and noise are the initial law. A gap 
 row's move, and rows at the same time are joined by the identity.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -54,6 +54,8 @@ class Design:
     covariates: Array  # [row, covariate, subject]
     step_bits: int = field(metadata={"static": True})  # binary digits in the largest step
     levels: Array | None = None  # [row, outcome, subject]: the values of ordinal outcomes, and -1 for all others
+    gaps: Array | None = None  # [gap, subject]: each one's distinct steps, where they are long and few
+    gap_of_row: Array | None = None  # [row, subject]
 
     @classmethod
     def of(
@@ -62,6 +64,12 @@ class Design:
         """Give `longest_step` if `steps` is traced, or so that several designs share compiled code."""
         longest = int(np.max(np.asarray(steps))) if longest_step is None else longest_step
         return cls(steps, gates, covariates, max(longest, 1).bit_length(), levels)
+
+    def with_gaps(self, count: int) -> "Design":
+        """Each distinct step's move is then found once, and not for every row. No subject may have over `count`."""
+        found = [np.unique(own, return_inverse=True) for own in np.asarray(self.steps).clip(0).T]
+        gaps: Any = np.transpose([np.pad(distinct, (0, count - len(distinct))) for distinct, _ in found])
+        return replace(self, gaps=gaps, gap_of_row=np.transpose([places for _, places in found]))  # type: ignore[arg-type]
 
 
 class _Move(NamedTuple):
@@ -83,19 +91,27 @@ class _Move(NamedTuple):
         return _Move(*map(jnp.where, masks, self, other))
 
 
+def _repeated(step: _Move, counts: Array, bits: int) -> _Move:
+    """By repeated squaring."""
+    stay = _Move(jnp.eye(len(step.drift))[..., None], jnp.zeros_like(step.drift), jnp.zeros_like(step.noise))
+
+    def double(carry: tuple[_Move, _Move], bit: Array) -> tuple[tuple[_Move, _Move], None]:
+        moves, power = carry[0], carry[1].then(carry[1])
+        return (moves.then(power).where((counts >> bit) % 2 == 1, moves), power), None
+
+    moves = step.where(counts % 2 == 1, stay)
+    return lax.scan(double, (moves, step), jnp.arange(1, bits))[0][0] if bits > 1 else moves
+
+
 def build_system(parameters: Parameters, design: Design) -> System:
     steps, (rows, subjects) = design.steps, design.steps.shape
     step = _Move(parameters.transition, parameters.drift, parameters.noise)
     nothing = jax.tree.map(jnp.zeros_like, step)
-    stay = nothing._replace(transition=jnp.eye(len(step.drift))[..., None])
-
-    def double(carry: tuple[_Move, _Move], bit: Array) -> tuple[tuple[_Move, _Move], None]:
-        moves, power = carry[0], carry[1].then(carry[1])
-        return (moves.then(power).where((steps >> bit) % 2 == 1, moves), power), None
-
-    moves = step.where(steps % 2 == 1, stay)
-    if design.step_bits > 1:  # By repeated squaring, a long gap costs little more than a short one.
-        (moves, _), _ = lax.scan(double, (moves, step), jnp.arange(1, design.step_bits))
+    moves = _repeated(step, steps if design.gaps is None else design.gaps, design.step_bits)
+    if (places := design.gap_of_row) is not None:
+        moves = _Move._make(
+            jnp.take_along_axis(own, jnp.expand_dims(places, range(1, own.ndim - 1)), 0) for own in moves
+        )
     start = _Move(nothing.transition, parameters.initial_mean, parameters.initial_variance)
     moves = nothing.where(steps == PADDING, start.where(jnp.arange(rows)[:, None] == 0, moves))
 

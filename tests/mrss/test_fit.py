@@ -8,7 +8,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 from mrss_jax import MRSS, InputError, NumericalError, load_fit
 from mrss_jax.examples import PAPER_PARAMETERS, paper_data, paper_model
@@ -140,6 +140,16 @@ def test_absent_rows_are_empty_cells_and_draws_follow_the_subject():
     short = data[(data["subject"] != 7) | (data["t"] <= 5)]
     together, alone = (model.log_likelihood(table, PAPER_PARAMETERS) for table in (short, short[short["subject"] == 7]))
     assert_allclose(together.iloc[6], alone.iloc[0], rtol=1e-8)
+
+
+def test_gaps_of_any_length_have_the_ar1_correlation():
+    times = np.cumsum([0, 1, 1, 10**3, 1, 10**9, 0, 1, 1, 1])
+    data = pd.DataFrame({"subject": 1, "time": times, "y": np.random.default_rng(0).normal(size=10)})
+    values = AR1 | {"transition[s,s]": 0.999, "noise[s,s]": 2 * (1 - 0.999**2)}
+    law = stats.multivariate_normal(np.ones(10), 2 * 0.999 ** abs(times - times[:, None]) + 0.5 * np.eye(10))
+    assert one_state().log_likelihood(data, values, likelihood="laplace")["loglik"][0] == pytest.approx(
+        law.logpdf(data["y"]), abs=1e-9
+    )
 
 
 def test_an_outcome_gates_another_in_simulation():

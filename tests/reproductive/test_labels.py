@@ -186,3 +186,10 @@ def test_a_fit_keeps_the_states_meaning(simulated):
 def test_other_models_are_refused():
     with pytest.raises(InputError, match="needs the reproductive model or a fit of it, but its states differ"):
         reproductive.label(cohort(), model=MIXED)
+
+
+def test_probabilities_by_level_label_as_lists_do():
+    law, logs = MODEL.emissions["bleeding"], cohort()
+    by_level = {state: dict(zip(law.levels, row, strict=True)) for state, row in law.probs.items()}
+    model = replace(MODEL, emissions=MODEL.emissions | {"bleeding": replace(law, probs=by_level)})
+    assert_frame_equal(reproductive.label(logs, model=model), reproductive.label(logs))

@@ -1,13 +1,15 @@
 """How each user logs, and how that turns into the laws of a day."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hsmm_jax.components.emissions import Categorical
+from hsmm_jax.components.parameters import Parameter, Scale
 from hsmm_jax.model import HSMM
 from hsmm_jax.reproductive import states
-from hsmm_jax.reproductive.coupled.history import FLOW, NONE, SPOTTING, UNKNOWN, History
+from hsmm_jax.reproductive.coupled.history import NONE, SPOTTING, UNKNOWN, History, is_flow
 from hsmm_jax.reproductive.coupled.likelihood import Laws
 from hsmm_jax.reproductive.coupled.rows import QUIET, SETS, SKIPPING, Choices, Rows
 from hsmm_jax.reproductive.states import BLEEDING_STATES, SIGNS, TRACKED_SETS
@@ -45,17 +47,18 @@ class Population:
         self.rows, diligent = Rows(model), states.model("diligent").missingness
         assert diligent is not None
 
-        def by_state(values: object) -> np.ndarray:
-            listed = (
-                [values[state] for state in model.states] if isinstance(values, dict) else [values] * len(model.states)
-            )
-            return np.transpose(np.array(listed, float))[..., None]
+        def by_state(values: object, scale: Scale = Scale.CHANCE, levels: Sequence[str] = ()) -> np.ndarray:
+            return Parameter.read(("habits", "value"), values, model.states, scale, levels).values[..., None]
 
         self.readings = {
-            name: by_state(dict(law.probs)) for name, law in model.emissions.items() if isinstance(law, Categorical)
+            name: by_state(law.probs, Scale.SHARES, law.levels)
+            for name, law in model.emissions.items()
+            if isinstance(law, Categorical)
         }
         self.bleeding = self.readings.pop("bleeding")  # [level, state]
-        self.temp_mean, self.temp_sd = (by_state(getattr(model.emissions["temp"], name)) for name in ("mean", "sd"))
+        self.temp_mean, self.temp_sd = (
+            by_state(getattr(model.emissions["temp"], name), Scale.REAL) for name in ("mean", "sd")
+        )
         self.is_noisy = (self.temp_sd[:, 0] > 1.6 * np.median(self.temp_sd)).astype(int)
         self.bleeds = np.isin(model.states, [*BLEEDING_STATES, "AB"])[:, None]
         self.drifting = (self.is_noisy[:, None] == 1) & ~self.bleeds
@@ -64,7 +67,7 @@ class Population:
 
     def first_guess(self, day: History, lengths: np.ndarray, pmfs: dict[str, np.ndarray]) -> Habits:
         """From counts that need no states. Logging is measured next to logged days, since silences may be absences."""
-        logged, flow = ~np.isnan(day.level), (day.level >= FLOW) & (day.level < UNKNOWN)
+        logged, flow = ~np.isnan(day.level), is_flow(day.level)
         plain, ones = logged & ~flow & (day.level != SPOTTING), np.ones(len(lengths))
         follows = (np.arange(1, len(logged))[:, None] < lengths) & (day.excluded[1:] == 0)
         overall = (plain.sum(0) + 0.1) / (lengths + 1 - (day.excluded == 1).sum(0))

@@ -15,6 +15,10 @@ RECENT = 8  # readings
 _LONGEST_WITHOUT_FLOW = 45  # days
 
 
+def is_flow(level: Values) -> Values:
+    return (level >= FLOW) & (level < UNKNOWN)
+
+
 class History(NamedTuple):
     """Each is [day] or [day, lane]."""
 
@@ -55,7 +59,7 @@ def history_of(logs: Logs) -> np.ndarray:
     def latest(marked: np.ndarray) -> np.ndarray:
         return np.r_[-1, np.maximum.accumulate(np.where(marked, day, -1))[:-1]]
 
-    flowed, breaks = latest((level >= FLOW) & (level < UNKNOWN)), logged | logs.excluded
+    flowed, breaks = latest(is_flow(level)), logged | logs.excluded
     coming = np.minimum(day[-1] - latest(breaks[::-1])[::-1], last + 1)
     history = History(
         level=level,

@@ -13,7 +13,7 @@ from scipy import special
 
 from hsmm_jax.decoding import Lanes
 from hsmm_jax.kernels import Chain
-from hsmm_jax.reproductive.coupled.history import FLOW, UNKNOWN, History
+from hsmm_jax.reproductive.coupled.history import History, is_flow
 from hsmm_jax.reproductive.coupled.learning import Posterior
 from hsmm_jax.reproductive.coupled.rows import QUIET, Rows
 from hsmm_jax.reproductive.states import CYCLE
@@ -53,7 +53,7 @@ FORECAST_SPREAD = 0.5
 
 def has_long_cycles(day: History) -> np.ndarray:
     """Whether a user's flows are never under 40 days apart, and at least twice under 100, [lane]."""
-    begins = (day.level >= FLOW) & (day.level < UNKNOWN) & (day.since_flow > 15)
+    begins = is_flow(day.level) & (day.since_flow > 15)
     return ~(begins & (day.since_flow < 40)).any(0) & ((begins & (day.since_flow < 100)).sum(0) >= 2)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hsmm_jax.reproductive.coupled.habits import Habits, Population
-from hsmm_jax.reproductive.coupled.history import FLOW, UNKNOWN, History
+from hsmm_jax.reproductive.coupled.history import FLOW, History, is_flow
 from hsmm_jax.reproductive.coupled.learning import Posterior
 from hsmm_jax.reproductive.states import CYCLE
 
@@ -23,7 +23,7 @@ def describe(population: Population, habits: Habits, day: History, posterior: Po
         + counts["L"]
         + (counts["lE"] * rows.means[rows.of("lE")] / means["lE"] - 1.3 * periods).clip(0)
     )
-    flows = (day.level >= FLOW) & (day.level < UNKNOWN)
+    flows = is_flow(day.level)
     odd = (flows * (posterior.states * ~population.bleeds).sum(1)).sum(0)
     menses = posterior.states[:, rows.of("M")] * logged
     problems = {
