@@ -86,6 +86,14 @@ class Panel:
         other._replaced = self._replaced | {name: pd.Series(values, pd.RangeIndex(len(self)))}
         return other
 
+    def filled_from(self, rows: np.ndarray) -> "Panel":
+        """With each row's empty cells taken from the row that `rows` gives for it."""
+        other, sources = copy.copy(self), np.empty(len(self), int)
+        sources[self._order] = self._order[rows]
+        table = self._table.reset_index(drop=True)
+        other._table = table.where(table.notna(), table.iloc[sources].reset_index(drop=True))
+        return other
+
     def take(self, rows: np.ndarray) -> "Panel":
         """These rows, in this order, to read columns from."""
         other = copy.copy(self)

@@ -80,7 +80,7 @@ class Posterior(posterior.Posterior):
         )
 
     def _replicate(self, values: np.ndarray, seed: int) -> Mapping[str, np.ndarray]:
-        return self._scored(self._replicator.values_at(values, seed))
+        return self._scored(self._replicator.draw(seed, values)[2])
 
     @cached_property
     def _replicator(self) -> Replicator:

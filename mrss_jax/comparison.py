@@ -1,6 +1,7 @@
 """Fits side by side: AIC, BIC and likelihood-ratio tests."""
 
 from collections.abc import Mapping, Sequence
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,6 +38,9 @@ def compare(
     Removing a state or a variance puts the null on a boundary, where the chi-square law fails. Those tests, or with
     `bootstrap` all, are made from so many `replicates` of `data` under the null.
     """
+    listed = fits.values() if isinstance(fits, Mapping) else fits if isinstance(fits, Sequence) else []
+    if not listed or not all(hasattr(fit, "fingerprints") for fit in listed):
+        raise InputError("give a list of fits, or a mapping from names to fits")
     named = dict(fits) if isinstance(fits, Mapping) else {f"model {number}": fit for number, fit in enumerate(fits, 1)}
     _require_comparable(named)
     count, options = as_count(replicates, "replicates", 0, MOST_REPLICATES), Options(seed=seed, progress=progress)
@@ -52,11 +56,9 @@ def compare(
 
 
 def _require_comparable(fits: "Mapping[str, Fit]") -> None:
-    if not fits:
-        raise InputError("there are no fits to compare")
     (first, one), *others = fits.items()
     for name, other in others:
-        if other.fingerprint != one.fingerprint:
+        if other.fingerprints[0] != one.fingerprints[0]:
             raise InputError(f"{first} and {name} were not fitted to the same values of the same outcomes")
         if other.likelihood != one.likelihood:
             raise InputError(
@@ -78,7 +80,9 @@ def _values(fit: "Fit") -> dict[tuple[str, ...], float]:
 
 
 def _is_nested(null: "Fit", fit: "Fit") -> bool:
-    if null.n_parameters >= fit.n_parameters or null.model.step != fit.model.step:
+    if null.n_parameters >= fit.n_parameters or any(
+        getattr(null.model, own) != getattr(fit.model, own) for own in ("subject", "time", "step")
+    ):
         return False
     for small, large in (
         (own, next(other for other in fit.model.parsed if other.name == own.name)) for own in null.model.parsed
@@ -94,7 +98,26 @@ def _is_nested(null: "Fit", fit: "Fit") -> bool:
         matches = [own for other, own in larger.items() if other == name or other[:-1] == (*name, "@")]
         return all(np.isnan(own) or own == value for own in matches) if matches else value == 0
 
-    return all(allows(name, value) for name, value in smaller.items())
+    def can_vanish(name: tuple[str, ...], value: float) -> bool:
+        """Of a parameter that the null lacks: those of a state that it lacks do not matter."""
+        shared = name[:-2] if "@" in name else name
+        is_implied = value == float(name[0] == "transition" and len({*shared[1:]}) == 1)
+        return name in smaller or shared in smaller or np.isnan(value) or is_implied or bool({*shared[1:]} & added)
+
+    def has_its_start(state: str) -> bool:
+        kinds, model = (null.model.start_of(state), fit.model.start_of(state)), null.model
+        is_open = fit.model.held("initial_variance", state) is None and (
+            not model.drift or fit.model.held("initial_mean", state) is None
+        )
+        is_diagonal = len(model.states) == 1 or model.transition == model.noise == "diagonal"
+        return kinds[0] == kinds[1] or (kinds == ("stationary", "estimated") and is_open and is_diagonal)
+
+    added = set(fit.model.states) - set(null.model.states)
+    return (
+        all(map(has_its_start, null.model.states))
+        and all(starmap(allows, smaller.items()))
+        and all(starmap(can_vanish, larger.items()))
+    )
 
 
 def _is_on_boundary(null: "Fit", fit: "Fit") -> bool:

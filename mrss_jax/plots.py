@@ -27,6 +27,8 @@ Subjects = Sequence[Any] | None
 def plot_states(states: pd.DataFrame, subjects: Subjects = None) -> Figure:
     """From `Fit.states`: each state over time, with its band."""
     names = [name for name in states.columns[2:] if f"{name}_lower" in states]
+    if not names:
+        raise InputError("the table has no states")
     figure = new_figure(1, 1)
     for axes, name, rows in _by_subject(figure, states, names, subjects):
         _band(axes, rows.iloc[:, 1], rows[name], rows[f"{name}_lower"], rows[f"{name}_upper"], "posterior mean")
@@ -112,8 +114,8 @@ def _by_subject(
     subject, time = table.columns[:2]
     known = {as_text(name): name for name in table[subject].unique()}
     chosen = [as_text(name) for name in as_names(subjects)] or list(known)[:4]
-    if len(chosen) > MOST_SUBJECTS or not len(names):
-        raise InputError(f"a picture needs something to draw, for at most {MOST_SUBJECTS} subjects")
+    if len(chosen) > MOST_SUBJECTS:
+        raise InputError(f"a picture holds at most {MOST_SUBJECTS} subjects")
     figure.set_size_inches(1 + 2.8 * len(chosen), 0.9 + 1.6 * len(names))
     grid = figure.subplots(len(names), len(chosen), sharex="col", sharey=share, squeeze=False)
     for column, person in zip(grid.T, chosen, strict=True):

@@ -1,14 +1,13 @@
 """States, forecasts and residuals at given parameters, from the moments of the states' posterior."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 
 from mrss_jax.batched import Batched
-from mrss_jax.components.specification import Outcome
 from mrss_jax.posterior import Moments, Posterior, filtered_moments
 from mrss_jax.rows import leading
 from mrss_jax.signals import Signal
@@ -37,11 +36,10 @@ class _Forecast(NamedTuple):
 def state_table(study: Study, versions: Sequence[np.ndarray], filtered: bool, level: float) -> pd.DataFrame:
     """With the moments of the mixture over these versions of the parameters."""
     batched, table, reach = Batched(study), study.panel.row_keys(), ndtri((1 + level) / 2)
-    mean, variance = np.zeros((2, len(table), study.parameters.layout.states))
-    for count, values in enumerate(versions, 1):
-        own = filtered_moments(batched, values)["so far"] if filtered else Posterior(batched, values).smoothed()
-        variance += (own.covariance.diagonal(0, 1, 2) + (own.mean - mean) ** 2 * (1 - 1 / count) - variance) / count
-        mean += (own.mean - mean) / count
+    every = (
+        filtered_moments(batched, own)["so far"] if filtered else Posterior(batched, own).smoothed() for own in versions
+    )
+    mean, variance = _mixture((own.mean, own.covariance.diagonal(0, 1, 2)) for own in every)
     for index, state in enumerate(study.model.states):
         centre, sd = mean[:, index], np.sqrt(variance[:, index].clip(0))
         columns = {"": centre, "_sd": sd, "_lower": centre - reach * sd, "_upper": centre + reach * sd}
@@ -50,18 +48,26 @@ def state_table(study: Study, versions: Sequence[np.ndarray], filtered: bool, le
 
 
 def forecast_table(
-    study: Study, values: np.ndarray, rows: np.ndarray, one_step: bool, level: float, seed: int
+    study: Study, versions: Sequence[np.ndarray], rows: np.ndarray, one_step: bool, level: float, seed: int
 ) -> pd.DataFrame:
-    """A row for each of these rows and each outcome. One whose formula lacks a covariate there has no forecast."""
+    """A row for each of these rows and each outcome. One whose formula lacks a covariate there has no forecast.
+
+    Signals are mixed over these versions of the parameters. Variances and the like are at their mean.
+    """
+    values, batched, found = np.mean(versions, 0), Batched(study), {}
     flat, rng, tails = (
         study.parameters.to_flat(values),
         np.random.default_rng(seed),
         np.array([1 - level, 1 + level]) / 2,
     )
-    moments, found = _moments(study, values, one_step), {}
-    for outcome in study.model.parsed:
+    moments, signals = _moments(batched, values, one_step), [Signal.of(study, own) for own in study.model.parsed]
+    every = (moments if len(versions) == 1 else _moments(batched, own, one_step) for own in versions)
+    laws = _mixture(
+        _signal_laws(signals, study.parameters.to_flat(own), at) for own, at in zip(versions, every, strict=True)
+    )
+    for outcome, signal, centre, variance in zip(study.model.parsed, signals, *laws, strict=True):
         found[outcome.name] = np.full((len(_SUMMARIES), len(study.panel)), np.nan)
-        for own in _forecasts(study, outcome, flat, moments[outcome.name], rows):
+        for own in _forecasts(rows, signal, centre, variance):
             law, shares = own.signal.law(flat, own.at(_NODES)), _WEIGHTS / _WEIGHTS.sum()
             mean = shares @ (means := law.mean())
             sd = np.sqrt((shares @ (law.var() + (means - mean) ** 2)).clip(0))
@@ -95,10 +101,11 @@ def residual_table(study: Study, values: np.ndarray, seed: int) -> pd.DataFrame:
     A discrete value covers a range of places, from which one is drawn.
     """
     flat, rng, found = study.parameters.to_flat(values), np.random.default_rng(seed), {}
-    moments, shares = _moments(study, values, one_step=True), np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
-    for outcome in study.model.parsed:
+    signals, shares = [Signal.of(study, own) for own in study.model.parsed], softmax(-(_GRID**2) / 2)
+    laws = _signal_laws(signals, flat, _moments(Batched(study), values, one_step=True))
+    for outcome, signal, centre, variance in zip(study.model.parsed, signals, *laws, strict=True):
         observed, columns = study.values[:, study.outcomes.index(outcome)], np.full((2, len(study.panel)), np.nan)
-        for own in _forecasts(study, outcome, flat, moments[outcome.name], np.flatnonzero(~np.isnan(observed))):
+        for own in _forecasts(np.flatnonzero(~np.isnan(observed)), signal, centre, variance):
             seen, law = observed[own.rows], own.signal.law(flat, own.at(_GRID))
             if outcome.family.is_gaussian:
                 residuals = (seen - own.centre) / np.hypot(own.sd, own.signal.law(flat, own.centre).std())
@@ -113,22 +120,37 @@ def residual_table(study: Study, values: np.ndarray, seed: int) -> pd.DataFrame:
     return table[table["observed"].notna()].reset_index(drop=True)
 
 
-def _moments(study: Study, values: np.ndarray, one_step: bool) -> dict[str, Moments]:
+def _moments(batched: Batched, values: np.ndarray, one_step: bool) -> dict[str, Moments]:
     """For each outcome. A row's gates say something of its states, so the outcomes that follow them are given those."""
+    model = batched.study.model
     if not one_step:
-        return dict.fromkeys(study.model.outcomes, Posterior(Batched(study), values).smoothed())
-    filtered, first = filtered_moments(Batched(study), values), leading(study.model)
-    return {name: filtered["earlier" if name in first else "leading"] for name in study.model.outcomes}
+        return dict.fromkeys(model.outcomes, Posterior(batched, values).smoothed())
+    filtered, first = filtered_moments(batched, values), leading(model)
+    return {name: filtered["earlier" if name in first else "leading"] for name in model.outcomes}
 
 
-def _forecasts(
-    study: Study, outcome: Outcome, flat: np.ndarray, moments: Moments, rows: np.ndarray
-) -> Iterator[_Forecast]:
-    signal = Signal.of(study, outcome)
-    loadings, centre = signal.parts(flat, moments.mean.shape[1])[0], signal.at(flat, moments.mean)
-    sd = np.sqrt(np.einsum("ri,rij,rj->r", loadings, moments.covariance, loadings).clip(0))
+def _signal_laws(signals: list[Signal], flat: np.ndarray, moments: dict[str, Moments]) -> np.ndarray:
+    """Their means and their variances, as [2, outcome, row]."""
+    laws = []
+    for signal in signals:
+        mean, covariance = moments[signal.outcome.name]
+        loadings = signal.parts(flat, mean.shape[1])[0]
+        laws.append([signal.at(flat, mean), np.einsum("ri,rij,rj->r", loadings, covariance, loadings)])
+    return np.swapaxes(laws, 0, 1)
+
+
+def _mixture(laws: Iterable[Any]) -> tuple[Any, Any]:
+    """Its mean and variance, from those of each part."""
+    mean = variance = 0.0
+    for count, (own_mean, own_variance) in enumerate(laws, 1):
+        variance += (own_variance + (own_mean - mean) ** 2 * (1 - 1 / count) - variance) / count
+        mean += (own_mean - mean) / count
+    return mean, variance
+
+
+def _forecasts(rows: np.ndarray, signal: Signal, centre: np.ndarray, variance: np.ndarray) -> Iterator[_Forecast]:
     for own in _in_parts(rows[~np.isnan(centre[rows])], _ROWS_AT_ONCE):
-        yield _Forecast(own, signal.take(own), centre[own], sd[own])
+        yield _Forecast(own, signal.take(own), centre[own], np.sqrt(variance[own].clip(0)))
 
 
 def _average_over_gates(

@@ -1,15 +1,20 @@
 """Weak priors on the scale of the data, so that a change of units changes nothing."""
 
+from functools import partial
+
 import numpy as np
 from numpyro.distributions import LKJCholesky
 
 from latent_core.bayes.priors import Default, Priors, choose_sites
 from latent_core.bayes.space import Site, Space
+from latent_core.errors import InputError
 from mrss_jax.components.entries import Entry
+from mrss_jax.components.parameters import ParameterTable
 from mrss_jax.inference.start import Start, starting_values, working_values
 from mrss_jax.study import Study
 
 WIDTH = 5.0  # of a prior, in the data's own spreads
+_COVARIANCES = {"correlation": "covariance", "noise_correlation": "noise", "initial_correlation": "initial_covariance"}
 
 
 def parameter_space(study: Study, values: np.ndarray, priors: Priors | None) -> tuple[Space, set[int]]:
@@ -35,8 +40,17 @@ def parameter_space(study: Study, values: np.ndarray, priors: Priors | None) -> 
         for position, entry in enumerate(table.entries)
         if table.free[position] and position not in taken
     ]
-    sites, given = choose_sites(singles, joint, priors, table.free_positions)
+    sites, given = choose_sites(singles, joint, priors, partial(_positions, table))
     return Space(values, tuple(sites), tuple((own, *pair) for own, pair in covariances.items())), given
+
+
+def _positions(table: ParameterTable, name: str) -> list[int]:
+    kind, bracket, rest = name.strip().partition("[")
+    own = _COVARIANCES.get(kind, kind) + bracket + rest
+    if table.is_covariance(own) != (kind in _COVARIANCES):
+        listed = ", ".join(f"{kind}[a,b]" for kind in _COVARIANCES)
+        raise InputError(f"a prior cannot be on {name}; a covariance has it on its {listed}")
+    return table.free_positions(own)
 
 
 def _default(

@@ -22,7 +22,7 @@ from mrss_jax.inference.fit import estimate
 from mrss_jax.inference.intervals import bootstrap_estimates, profile_ends, restart, wald_ends
 from mrss_jax.inference.options import MOST_DRAWS, Options
 from mrss_jax.prediction import forecast_table, residual_table, state_table, summary_of_draws
-from mrss_jax.rows import as_panel, read_rows, with_future
+from mrss_jax.rows import as_panel, given_columns, is_constant, read_rows, with_future
 from mrss_jax.saving import save_fit
 from mrss_jax.simulate import Replicator, simulate_design
 from mrss_jax.study import Levels, Study
@@ -56,7 +56,8 @@ class Fit:
     notes: list[str]
     n_subjects: int
     n_observations: int
-    fingerprint: str  # of the outcomes' values
+    fingerprints: list[str]  # of the data
+    constants: list[str]  # the covariates that never changed within a subject, and so can be carried forward
     seed: int
     draws: int | None
     monte_carlo_error: float | None
@@ -85,7 +86,10 @@ class Fit:
             likelihood="exact" if study.model.is_gaussian else options.likelihood,
             n_subjects=len(study.panel.subjects),
             n_observations=int((~np.isnan(study.values)).sum()),
-            fingerprint=study.fingerprint(),
+            fingerprints=study.fingerprints(),
+            constants=[
+                name for name in given_columns(study.model) if is_constant(study.panel, study.panel.column(name))
+            ],
             seed=options.seed,
             **facts,
         )
@@ -215,10 +219,7 @@ class Fit:
         They are given all of the subject's rows or, if `filtered`, the rows so far.
         """
         study, _ = self._study(data)
-        versions = (
-            [self.values(study)] if self.samples is None else list(islice(self._parameter_draws(study, 0), _MIXED))
-        )
-        return state_table(study, versions, filtered, as_share(level, "level"))
+        return state_table(study, self._versions(study), filtered, as_share(level, "level"))
 
     def forecast(
         self, data: Table, ahead: Ahead = None, *, one_step: bool = False, level: float = 0.95, seed: int = 0
@@ -231,7 +232,7 @@ class Fit:
         if self.samples is not None and ahead is not None and not one_step:
             drawn = forecast_draws(study, rows, self._joint_draws(study, len(self.samples), seed), seed)
             return summary_of_draws(study, rows, drawn, as_share(level, "level"))
-        return forecast_table(study, self.values(study), rows, one_step, as_share(level, "level"), as_seed(seed))
+        return forecast_table(study, self._versions(study), rows, one_step, as_share(level, "level"), as_seed(seed))
 
     def forecast_draws(self, data: Table, ahead: Ahead, *, draws: int = 1000, seed: int = 0) -> pd.DataFrame:
         """Whole future paths of the outcomes, signals and states. Each `draw` has its own parameters."""
@@ -270,7 +271,7 @@ class Fit:
     def residuals(self, data: Table, *, seed: int = 0) -> pd.DataFrame:
         """For each value, its one-step `signal` and its quantile `residual`: standard normal if the model is right."""
         study, _ = self._study(data)
-        return residual_table(study, self.values(study), as_seed(seed))
+        return residual_table(study, self._centre(study), as_seed(seed))
 
     def simulate(self, data: Table, *, seed: int = 0) -> pd.DataFrame:
         """New outcomes and states at the estimates, for the rows of `data`, whose empty outcomes stay empty."""
@@ -278,7 +279,7 @@ class Fit:
         if not any(map(panel.has, self.model.outcomes)):
             return simulate_design(self.model, panel, self.parameters["estimate"], self.levels, as_seed(seed))
         study, _ = self._study(panel)
-        return Replicator(study, self.values(study))(as_seed(seed))
+        return Replicator(study, self._centre(study)).table(as_seed(seed))
 
     def sample(
         self,
@@ -306,8 +307,8 @@ class Fit:
     def own_study(self, data: Table) -> Study:
         """On the data that it was fitted to."""
         study, _ = self._study(data)
-        if study.fingerprint() != self.fingerprint:
-            raise InputError("this needs the data that the model was fitted to, and these have other values")
+        if study.fingerprints() != self.fingerprints:
+            raise InputError("this needs the data that the model was fitted to, and these differ from them")
         return study
 
     def values(self, study: Study) -> np.ndarray:
@@ -319,12 +320,26 @@ class Fit:
         """And the rows that are asked about."""
         panel = read_rows(self.model, data)
         panel, asked = (
-            (panel, np.ones(len(panel), bool)) if ahead is None else with_future(self.model, panel, ahead, optional)
+            (panel, np.ones(len(panel), bool))
+            if ahead is None
+            else with_future(self.model, panel, ahead, self.constants, optional)
         )
         return Study(self.model, panel, self.levels), np.flatnonzero(asked)
 
+    def _centre(self, study: Study) -> np.ndarray:
+        return self.values(study) if self.samples is None else study.parameters.values(self.samples.mean())
+
+    def _versions(self, study: Study) -> list[np.ndarray]:
+        return (
+            [self.values(study)]
+            if self.samples is None
+            else list(islice(self._parameter_draws(study, 0), min(_MIXED, len(self.samples))))
+        )
+
     def _joint_draws(self, study: Study, count: int, seed: int) -> Iterator[Draw]:
-        return joint_draws(study, self.values(study), self._parameter_draws(study, as_seed(seed)), count, as_seed(seed))
+        return joint_draws(
+            study, self._centre(study), self._parameter_draws(study, as_seed(seed)), count, as_seed(seed)
+        )
 
     def _parameter_draws(self, study: Study, seed: int) -> Iterator[np.ndarray]:
         values, rng = self.values(study), np.random.default_rng(seed)

@@ -2,7 +2,7 @@
 
 import numbers
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -44,11 +44,11 @@ def as_panel(model: Specification, data: Table | Panel) -> Panel:
 
 
 def with_future(
-    model: Specification, panel: Panel, ahead: int | Table, optional: Sequence[str] = ()
+    model: Specification, panel: Panel, ahead: int | Table, constants: Sequence[str], optional: Sequence[str]
 ) -> tuple[Panel, np.ndarray]:
     """With so many steps after each subject's last, or with a table's rows; and which rows those are.
 
-    The new rows need every covariate and gate that is not `optional` or an outcome.
+    The new rows need every covariate and gate that is not among the `constants`, `optional` or an outcome.
     """
     if isinstance(ahead, numbers.Number):
         future = _rows_after(
@@ -59,7 +59,7 @@ def with_future(
         panel.subjects_of(given)  # It refuses times of another kind.
         gates = set().union(*(outcome.uses for outcome in model.parsed))
         future = _frame(model, given).drop(columns=list(model.outcomes.keys() - gates), errors="ignore")
-    joined = _joined(model, panel, future.assign(**{_IS_FUTURE: 1}))
+    joined = _joined(model, panel, future.assign(**{_IS_FUTURE: 1}), set(given_columns(model)) - {*constants})
     is_future = joined.column(_IS_FUTURE).notna().to_numpy()
     for name in sorted(set(given_columns(model)) - {*optional}):
         lacking = is_future & cells.is_missing(joined.column(name))
@@ -77,6 +77,11 @@ def given_columns(model: Specification) -> list[str]:
     """Covariates, gates, sizes and the group."""
     used = set().union(*(outcome.uses for outcome in model.parsed)) | ({model.group} if model.group else set())
     return sorted(used - {*model.outcomes, model.subject, model.time})
+
+
+def is_constant(panel: Panel, column: pd.Series) -> bool:
+    """Within every subject."""
+    return bool((column.mask(cells.is_missing(column)).groupby(panel.codes).nunique() <= 1).all())
 
 
 def _rows_after(panel: Panel, counts: np.ndarray) -> pd.DataFrame:
@@ -101,13 +106,13 @@ def _frame(model: Specification, panel: Panel) -> pd.DataFrame:
     return panel.row_keys().assign(**{name: panel.column(name).array for name in used[2:] + others if panel.has(name)})
 
 
-def _joined(model: Specification, panel: Panel, extra: pd.DataFrame) -> Panel:
-    """A column that the new rows lack is carried into them if it is constant within every subject."""
+def _joined(model: Specification, panel: Panel, extra: pd.DataFrame, changing: Collection[str] = ()) -> Panel:
+    """A column that the new rows lack is carried into them if it is constant, and not known to be `changing`."""
     table = _frame(model, panel)
     owners = pd.Index(map(cells.as_text, panel.subjects)).get_indexer(list(map(cells.as_text, extra[model.subject])))
     for name in table.columns.difference(extra.columns):
         column = table[name].mask(cells.is_missing(table[name])).groupby(panel.codes)
-        is_carried = name not in model.outcomes and (column.nunique() <= 1).all()
+        is_carried = name not in {*model.outcomes, *changing} and is_constant(panel, table[name])
         extra[name] = column.first().array.take(owners if is_carried else np.full(len(extra), -1), allow_fill=True)
     for name in table.columns:  # Categories keep their order.
         if table[name].dtype == "category" and extra[name].dropna().isin(table[name].cat.categories).all():

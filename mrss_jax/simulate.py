@@ -31,54 +31,67 @@ def simulate_design(
         own for own in model.states if model.start_of(own) == "diffuse" and model.held("initial_mean", own) is None
     ]:
         raise InputError(f"a diffuse start cannot be drawn; fix initial_mean[{diffuse[0]}] to say where to begin")
-    flat = study.parameters.to_flat(study.parameters.values(parameters))[:, study.groups]
-    return _simulate(Batched(study), flat, seed)
+    return Replicator(study, study.parameters.values(parameters), is_design=True).table(seed)
 
 
 class Replicator:
-    """New data like a study's: empty where it is, unless the model says what is measured.
+    """New data like a study's, with the same empty cells. A diffuse state begins where the subject's values put it.
 
-    A state with a diffuse start begins where the subject's values put it.
+    Where the model says what is measured, a step that was not may now be. It then takes its covariates and its empty
+    cells from one of the subject's measured rows.
     """
 
-    def __init__(self, study: Study, values: np.ndarray) -> None:
-        self._batched, self._diffuse = Batched(study), np.array(study.parameters.layout.diffuse)
-        first = Posterior(self._batched, values).smoothed().mean[study.panel.starts] if self._diffuse.any() else None
-        self._values, self._first = values, None if first is None else np.nan_to_num(first.T[self._diffuse])
+    def __init__(self, study: Study, values: np.ndarray, *, is_design: bool = False) -> None:
+        self._study, self._batched, self._values = study, Batched(study), values
+        self._diffuse, self._first = np.array(study.parameters.layout.diffuse), None
+        if self._diffuse.any() and not is_design:
+            first = Posterior(self._batched, values).smoothed().mean[study.panel.starts]
+            self._first = np.nan_to_num(first.T[self._diffuse])
 
-    def __call__(self, seed: int) -> pd.DataFrame:
-        return _simulate(self._batched, self._flat(self._values), seed)
+    def table(self, seed: int) -> pd.DataFrame:
+        model, (panel, states, _) = self._study.model, self.draw(seed)
+        return panel.row_keys().assign(
+            **{name: panel.column(name).array for name in (*given_columns(model), *model.outcomes)},
+            **{f"true_{state}": path for state, path in zip(model.states, states.T, strict=False)},
+        )
 
-    def values_at(self, values: np.ndarray, seed: int) -> dict[str, np.ndarray]:
-        """Each outcome's, under other parameters."""
-        return _draw_all(self._batched, self._flat(values), seed)[1]
-
-    def _flat(self, values: np.ndarray) -> np.ndarray:
-        study = self._batched.study
-        flat = study.parameters.to_flat(values)[:, study.groups]
+    def draw(self, seed: int, values: np.ndarray | None = None) -> tuple[Panel, np.ndarray, dict[str, np.ndarray]]:
+        """The new rows, their states, and each outcome's values as numbers; by default at the study's parameters."""
+        study, table, rng = self._study, self._study.parameters, np.random.default_rng(seed)
+        flat = table.to_flat(self._values if values is None else values)[:, study.groups]
         if self._first is not None:
-            flat[study.parameters.places.initial_mean[self._diffuse]] = self._first
-        return flat
+            flat[table.places.initial_mean[self._diffuse]] = self._first
+        states = prior_paths(self._batched, flat, seed)
+        if not np.isfinite(states).all():
+            raise NumericalError("cannot draw the states: they explode over these times")
+
+        panel, seen = study.panel, {own.name: ~np.isnan(study.values[:, k]) for k, own in enumerate(study.outcomes)}
+        wanted = dict(seen)
+        for indicator in (own for own in study.model.parsed if own.measures):
+            donors = _donors(panel, np.any([seen[name] for name in indicator.measures], 0), rng)
+            gates = {
+                name for own in study.model.parsed if own.name in indicator.measures for name in own.uses & seen.keys()
+            }
+            wanted |= {
+                name: seen[name] | seen[name][donors] for name in {*indicator.measures, *gates} - {indicator.name}
+            }
+            panel = panel.filled_from(donors)
+        drawn = {
+            name: own for name, (_, own) in draw_outcomes(study, panel, flat, panel.codes, states, rng, wanted).items()
+        }
+        for own in study.model.parsed:
+            panel = panel.with_column(own.name, _as_typed(drawn[own.name], own, study.ordinal.get(own.name)))
+        return panel, states, drawn
 
 
-def _simulate(batched: Batched, flat: np.ndarray, seed: int) -> pd.DataFrame:
-    study, model, (states, drawn) = batched.study, batched.study.model, _draw_all(batched, flat, seed)
-    return study.panel.row_keys().assign(
-        **{name: study.panel.column(name).array for name in given_columns(model)},
-        **{own.name: _as_typed(drawn[own.name], own, study.ordinal.get(own.name)) for own in model.parsed},
-        **{f"true_{state}": path for state, path in zip(model.states, states.T, strict=False)},
-    )
-
-
-def _draw_all(batched: Batched, flat: np.ndarray, seed: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The states, and each outcome's values. `flat` has a column for each subject."""
-    study, panel, states = batched.study, batched.study.panel, prior_paths(batched, flat, seed)
-    if not np.isfinite(states).all():
-        raise NumericalError("cannot draw the states: they explode over these times")
-    wanted = {outcome.name: ~np.isnan(values) for outcome, values in zip(study.outcomes, study.values.T, strict=True)}
-    wanted |= {name: np.ones(len(panel), bool) for outcome in study.outcomes for name in outcome.measures}
-    drawn = draw_outcomes(study, panel, flat, panel.codes, states, np.random.default_rng(seed), wanted)
-    return states, {name: values for name, (_, values) in drawn.items()}
+def _donors(panel: Panel, measured: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For a row of a step that was not measured, one of the subject's that was, or anyone's. For others, itself."""
+    times, rows, counts = time_numbers(panel), np.flatnonzero(measured), np.bincount(panel.codes, measured).astype(int)
+    if not len(rows):
+        return np.arange(len(panel))
+    own = (counts.cumsum() - counts)[panel.codes] + rng.integers(counts[panel.codes].clip(1))
+    chosen = rows[np.where(counts[panel.codes] > 0, own, rng.integers(len(rows), size=len(panel)))]
+    return np.where(np.bincount(times, measured)[times] > 0, np.arange(len(panel)), chosen)
 
 
 def draw_outcomes(

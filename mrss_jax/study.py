@@ -123,15 +123,21 @@ class Study:
         column = (self.gates if entry.array == "loadings" else self.covariates)[:, entry.index[-1]]
         return column if entry.group is None else column * (self.groups[self.panel.codes] == entry.group)
 
-    def fingerprint(self) -> str:
-        """Likelihoods can be compared if this is the same."""
-        digest = hashlib.sha256()
-        for outcome, values in sorted(zip(self.outcomes, self.values.T, strict=True), key=lambda pair: pair[0].name):
-            seen = ~np.isnan(values)
-            # Rounded, so that a table is still itself after a trip through text.
-            ordered = np.sort(values[seen].astype(np.float32) + 0)
-            digest.update(repr((outcome.name, outcome.family.is_discrete)).encode() + ordered.tobytes())
-        return digest.hexdigest()
+    def fingerprints(self) -> list[str]:
+        """Of the outcomes' values, which fits must share to be compared, and of all that the likelihood reads."""
+
+        def digest(*columns: np.ndarray) -> int:
+            # Rounded, so that a table is still itself after a trip through text. The rows' order does not count.
+            table = pd.DataFrame(np.column_stack(columns).astype(np.float32) + 0)
+            return int(pd.util.hash_pandas_object(table, index=False).to_numpy().sum())
+
+        outcomes = [
+            (own.name, own.family.is_discrete, digest(values[~np.isnan(values)]))
+            for own, values in zip(self.outcomes, self.values.T, strict=True)
+        ]
+        codes, times = self.panel.codes, self.panel.steps - self.panel.steps[self.panel.starts][self.panel.codes]
+        rows = digest(codes, times, self.groups[codes], self.values, self.sizes, self.gates, self.covariates)
+        return [hashlib.sha256(repr(own).encode()).hexdigest()[:16] for own in (sorted(outcomes), rows)]
 
     @cached_property
     def _most_gaps(self) -> int:

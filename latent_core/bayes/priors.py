@@ -45,7 +45,7 @@ def choose_sites(
     for name, prior in as_mapping({} if given is None else given, "priors").items():
         if not len(positions := select(name)):
             raise InputError(f"there is a prior for {name}, which is fixed")
-        chosen |= dict.fromkeys(map(int, positions), (name, _as_distribution(prior, name)))
+        chosen |= dict.fromkeys(map(int, positions), (name, as_distribution(prior, name)))
 
     sites = []
     for site in joint:
@@ -54,7 +54,7 @@ def choose_sites(
             is_whole = site.kind == "correlations" or all(own is named for own in found)
             if not is_whole or type(named[1]) is not type(site.prior) or named[1].shape() != site.prior.shape():
                 law = f"{type(site.prior).__name__} of size {site.prior.shape()[0]}"
-                raise InputError(f"{named[0]} is one of a set that takes one prior, a {law}; name the whole set")
+                raise InputError(f"{named[0]} is one of a set that takes one prior, a {law}; name one whole set")
         sites.append(Site(named[1], site.unit, site.total, site.positions, site.kind) if named else site)
     for kind, make in _DEFAULTS.items():
         if rest := [own for own in singles if own.kind == kind and own.position not in chosen]:
@@ -73,7 +73,7 @@ def choose_sites(
     return sites, set(chosen)
 
 
-def _as_distribution(prior: Any, name: str) -> Any:
+def as_distribution(prior: Any, name: str) -> Any:
     if isinstance(prior, distributions.Distribution) and not prior.support.is_discrete:
         return prior
     if not isinstance(prior, str) or not (parts := re.fullmatch(r"\s*(\w+)\((.*)\)\s*", prior)):
@@ -81,6 +81,8 @@ def _as_distribution(prior: Any, name: str) -> Any:
     require_one_of("prior", parts[1], _WRITTEN)
     try:
         numbers = np.array(parts[2].split(","), float)
+        if parts[1] == "Uniform" and not numbers[0] < numbers[-1]:
+            raise ValueError("NumPyro does not check this")
         return getattr(distributions, parts[1])(
             *([numbers] if parts[1] == "Dirichlet" else numbers), validate_args=True
         )

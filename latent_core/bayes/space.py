@@ -98,4 +98,4 @@ class Space:
         if not self.covariances:
             return values
         own, one, other = np.array(self.covariances).T
-        return values.at[own].multiply((values[one] * values[other]) ** power)
+        return values.at[own].set(values[own] * (values[one] * values[other]) ** power)

@@ -79,12 +79,17 @@ def sample(
 ) -> None:
     """Write the posterior: summary.json, parameters.csv, posterior.nc, and a fit that averages over the draws."""
     with running():
+        from latent_core.bayes.priors import as_distribution
+        from latent_core.bayes.sampling import Sampling
         from latent_core.files import check_outputs, read_table
         from mrss_jax.model import MRSS
 
         check_outputs([data, model], [out / name for name in (*shared.FILES, SAVED_FIT)])
         options: dict[str, Any] = {"method": method.value, "chains": chains, "warmup": warmup, "draws": draws}
         priors, specified, table = shared.read_priors(prior), MRSS.from_toml(model), read_table(data)
+        Sampling(**options)  # A mistake should not cost a whole fit.
+        for name, law in priors.items():
+            as_distribution(law, name)
         posterior = specified.fit(table, seed=seed).sample(table, priors=priors, seed=seed, **options)
         posterior.fit.save(out / SAVED_FIT)
         shared.report(posterior, out)

@@ -1,5 +1,6 @@
 """A model with more or fewer states of each kind."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -36,7 +37,11 @@ def resized_settings(model: Specification, counts: Mapping[str, int]) -> dict[st
         return not removed & set(spelling(parameter)[1:])
 
     means = {f"{kind}[{name}]": 0.0 for name in added for kind in ("drift", "initial_mean") if model.drift}
-    separate = list(filter(stays, model.separate))
+    kinds = {"dynamics", "loadings", "transition", "drift", "noise", "initial_mean", "initial_variance"}
+    separate = [word for word in filter(stays, model.separate) if any(names.values()) or word not in kinds]
+    for state in model.states:
+        pattern = re.compile(rf"(?<=[\[,~: ]){state}(?=$|[\],: ])")
+        separate += [pattern.sub(name, word) for word in separate if pattern.search(word) for name in names[state][1:]]
     return model.settings() | {
         "states": [name for kind in names.values() for name in kind],
         "random_effects": [name for state in model.random_effects for name in names[state]],

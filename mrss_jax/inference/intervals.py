@@ -104,10 +104,10 @@ def _crossing(fall: Callable[[float], float], estimate: float, step: float, leas
 
 def replicates(study: Study, values: np.ndarray, count: int, options: Options) -> Iterator[Callable[[Study], Study]]:
     """For each new set of data like the study's, a function that puts it in another study's place."""
-    simulate = Replicator(study, values)
+    replicator = Replicator(study, values)
     with new_bar("bootstrapping", options.progress, count, " replicates") as bar:
         for seed in np.random.SeedSequence(options.seed).generate_state(count):
-            yield partial(lambda data, like: Study(like.model, data, like.levels), simulate(int(seed)))
+            yield partial(lambda data, like: Study(like.model, data, like.levels), replicator.draw(int(seed))[0])
             bar.update()
 
 

@@ -102,13 +102,21 @@ class Pins:
                 )
                 if can_mix and is_open and room[state].keys() <= room[other].keys():
                     entry = room[other][anchor.index[::2]]
-                    if entry != self.anchors[other]:
+                    if entry.index != self.anchors[other].index:
                         self._hold(entry, 0.0, f"to tell {model.states[other]} from {model.states[state]}")
 
     def _hold(self, entry: Entry, value: float, reason: str) -> None:
-        given = next((own for name, own in self._start.items() if spelling(name) == spelling(entry.name)), 0.0)
-        self.values[entry.name] = float(given or value)
-        self.notes.append(f"{entry.name} is held at {self.values[entry.name]:g}, {reason}.")
+        """In every group, unless the groups share a parameter that carries the state's scale from one to the others."""
+        is_linked = value != 0 and any(own.group is None and _powers(own, entry.index[1]) for own in self._free)
+        for own in (
+            [entry]
+            if is_linked
+            else [own for own in self._free if (own.array, own.index) == (entry.array, entry.index)]
+        ):
+            names = spelling(own.name), spelling(own.shared_name or own.name)
+            given = next((start for name, start in self._start.items() if spelling(name) in names), 0.0)
+            self.values[own.name] = float(given or value)
+            self.notes.append(f"{own.name} is held at {self.values[own.name]:g}, {reason}.")
 
 
 def _powers(entry: Entry, state: int) -> int:

@@ -48,7 +48,7 @@ def test_the_mrss_posterior_is_the_exact_one(clusters, spread, monkeypatch):
     """Here the Laplace estimate is over half a standard error off."""
     fit, data, priors, axes, log_density = clusters
     monkeypatch.setattr(sampling, "_WIDEST_LOG_WEIGHTS", spread)
-    posterior = fit.sample(data, priors=priors, chains=2, draws=1000)
+    posterior = fit.sample(data, priors=priors, chains=2, warmup=100)
     assert_matches(posterior, axes, log_density)
     assert "Pareto k" in posterior.summary()
 
@@ -143,6 +143,21 @@ def test_the_parameters_uncertainty_reaches_forecasts_effects_and_saved_fits(tmp
     new = fit.forecast(data, pd.DataFrame({"subject": [9], "time": 0, "a": 1})).iloc[0]
     assert new["signal_sd"] == pytest.approx(sd * np.sqrt(10 / 8 / 6), rel=0.1)
     assert new["sd"] == pytest.approx(sd * np.sqrt(10 / 8 * 7 / 6), rel=0.1)
+    assert fit.forecast(data, one_step=True)["signal_sd"][1] == pytest.approx(new["signal_sd"], rel=0.25)
+
+
+def test_correlations_have_their_priors_and_are_recovered():
+    model, errors = MRSS(outcomes=gaussian(u="1", v="1", w="1"), errors="full"), [[4, 1, -1], [1, 1, 0], [-1, 0, 1]]
+    data = grid().assign(
+        **dict(zip("uvw", np.random.default_rng(0).multivariate_normal([0] * 3, errors, 640).T, strict=True))
+    )
+    found = model.fit(data).sample(data, chains=2).parameters.filter(like="covariance", axis=0)
+    assert (abs(found["estimate"] - data[[*"uvw"]].cov().to_numpy()[np.triu_indices(3, 1)]) < 0.3 * found["se"]).all()
+    pair = replace(model, outcomes=gaussian(u="1", v="1")).fit(data)
+    drawn = pair.sample(data, priors={"correlation[u,v]": "Uniform(0, 0.1)"}, method="normal").draws
+    assert (drawn["covariance[u,v]"] / np.sqrt(drawn["variance[u]"] * drawn["variance[v]"])).between(0, 0.1).all()
+    with pytest.raises(InputError, match=r"has it on its correlation\[a,b\]"):
+        pair.sample(data, priors={"covariance[u,v]": "Uniform(0, 0.1)"})
 
 
 def test_states_average_over_the_draws(weak):

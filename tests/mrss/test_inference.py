@@ -46,8 +46,10 @@ def test_a_regressions_profile_intervals_and_test_have_closed_forms(small):
     assert_allclose(
         test[["statistic", "p_value", "df"]].tolist(), peer.compare_lr_test(smf.ols("y ~ 1", data).fit()), rtol=1e-3
     )
-    with pytest.raises(InputError, match="the data that the model was fitted to"):
-        fit.intervals(data[1:])
+    assert fit.intervals(data[::-1], "wald").equals(fit.intervals(data, "wald"))
+    for other in data[1:], data.assign(x=10 * data["x"]):
+        with pytest.raises(InputError, match="the data that the model was fitted to"):
+            fit.intervals(other)
 
 
 def test_a_regressions_bootstrap_has_its_known_sampling_law(small):
@@ -113,3 +115,22 @@ def test_only_like_fits_are_compared_and_only_nested_ones_tested(small):
         compare([fit, REGRESSION.fit(data.assign(y=np.log(data["y"] + 9)))])
     other = replace(REGRESSION, outcomes=gaussian(y="I(x^2) + log(x)")).fit(data)
     assert compare([fit, other])["against"].isna().all()
+    shifted = replace(REGRESSION, outcomes=gaussian(y="x + log(x) + time"), fixed={"y~time": 1}).fit(data)
+    assert compare([fit, shifted])["against"].isna().all()
+    with pytest.raises(InputError, match="a list of fits"):
+        compare(fit, other)
+
+
+def test_a_bootstrap_has_the_columns_that_only_the_larger_model_uses(small):
+    data, fit, peer = small
+    found = compare(
+        [replace(REGRESSION, outcomes=gaussian(y="1")).fit(data), fit], data, bootstrap=True, replicates=100
+    )
+    assert found["p_value"][1] == pytest.approx(peer.f_pvalue, abs=0.01 + 3 * np.sqrt(peer.f_pvalue / 100))
+
+
+def test_a_stationary_start_lies_within_an_estimated_one_but_not_a_known_one():
+    data = one_state().simulate(grid(), AR1)
+    null, known = replace(one_state(), initial="stationary").fit(data), {"y~s": 1, "initial_variance[s]": 0}
+    assert compare([null, one_state().fit(data)])["test"][1] == "chi-square"
+    assert compare([null, one_state(formula="time + s", fixed=known).fit(data)])["against"].isna().all()

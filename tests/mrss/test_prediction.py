@@ -145,3 +145,5 @@ def test_future_effects_fade_as_the_state_does_and_need_their_covariates():
     assert_allclose(effects["effect"], 2 + fit.states(data)["s"].iloc[-1] * 0.8 ** np.arange(1, 4), atol=0.15)
     with pytest.raises(InputError, match="column 'a', subject '1', time 4: its future value is not known"):
         fit.forecast(data, ahead=3)
+    with pytest.raises(InputError, match="column 'a'"):  # It is constant here only by chance.
+        fit.forecast(data.assign(a=0), ahead=3)

@@ -175,6 +175,32 @@ def test_the_measurement_process_is_read_from_gaps_and_empty_cells():
     assert abs((data["seen"] - special.expit(0.5 - data["true_s"])).mean()) < 0.02
 
 
+def test_replicates_keep_each_measured_outcomes_share_of_values():
+    outcomes = gaussian(y="z + s", w="s") | {"seen": {"family": "bernoulli", "formula": "1", "measures": ["y", "w"]}}
+    fixed = AR1 | {
+        "y~s": 1,
+        "y~z": 1,
+        "w~Intercept": 0,
+        "w~s": 1,
+        "variance[w]": 1,
+        "seen~Intercept": special.logit(0.7),
+    }
+    data = grid().assign(y=1.0, w=np.resize([1, np.nan], 640), z=grid()["x"]).sample(frac=0.7, random_state=0)
+    new = MRSS(states=["s"], outcomes=outcomes, fixed=fixed).fit(data, likelihood="laplace").simulate(data)
+    assert new["y"].notna().equals(new["seen"] == 1)
+    assert new["w"].count() / new["y"].count() == pytest.approx(0.5, abs=0.06)
+
+
+def test_groups_that_share_no_scale_are_each_pinned():
+    model = replace(THREE, group="arm", separate=["loadings", "dynamics"])
+    data = model.simulate(grid().assign(arm=lambda own: own["subject"] % 2), THREE_VALUES)
+    fit = model.fit(data)
+    assert (fit.converged, fit.pinned) == (True, ["u~s@0", "u~s@1"])
+    assert replace(model, separate=["loadings"]).fit(data).pinned == ["u~s@0"]
+    assert model.with_states(s=0).group is None
+    assert replace(model, separate=["noise[s,s]", "u~s"]).with_states(s=2).separate[2:] == ["noise[s_2,s_2]", "u~s_2"]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
