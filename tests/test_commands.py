@@ -226,7 +226,7 @@ def test_a_refusal_is_one_message_and_writes_nothing(tmp_path, command, message)
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/hsmm.md", "docs/hsmm-fitting.md", "docs/hsmm-tutorial.md", "docs/menstrual.md", "docs/mrss.md"],
+    ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")) if "```python" in path.read_text())],
 )
 def test_the_examples_in_the_docs_run(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

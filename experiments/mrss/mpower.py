@@ -83,7 +83,7 @@ def replicate(name: str, seed: int, likelihood: str = "sampled") -> pd.DataFrame
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m experiments.mrss.mpower", description=__doc__)
-    parser.add_argument("--replicates", type=int, default=10)
+    parser.add_argument("--replicates", type=int, default=6)
     found = run_all(replicate, itertools.product(MODELS, range(parser.parse_args().replicates)))
     columns = {"parameters": ("name", "nunique"), "converged": ("converged", "mean"), "coverage": ("covered", "mean")}
     print(found.groupby("model").agg(**columns, mean_z=("z", "mean"), sd_z=("z", "std")).round(3).to_string())

@@ -50,8 +50,9 @@ errors = pd.DataFrame({name: ((own - diary[RATINGS])[late] ** 2).mean() for name
 print(f"\nWith {best}, the mean squared error of {late.sum()} held-out prompts:\n{errors.round(3)}")
 
 # Refit on all days, test the main effect of medication, and look at each patient's own effect.
-fit = candidates[best].fit(data)
-print(f"\n{fit}\n\n{fit.test(data, {f'{name}~medicated': 0 for name in RATINGS})}")
+fit = candidates[best].fit(data, start=fits[best].parameters["estimate"])
+print(f"\n{fit}\n")
+print(fit.test(data, {f"{name}~medicated": 0 for name in RATINGS}))
 print(f"\nThe average effect, in points of each rating:\n{fit.effects(data, 'medicated', by=[]).round(3)}")
 plots.plot_effects(fit.effects(data, "medicated", by="patient")).savefig(OUT / "parkinson_effects.png")
 plots.plot_residuals(fit.residuals(data)).savefig(OUT / "parkinson_residuals.png")

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from latent_core.optimise import Optimum, climb, first_information, judge
+from latent_core.optimise import Optimum, Point, climb, first_information, information_at, judge, unit_steps
 from latent_core.weights import pareto_k
 from mrss_jax.batched import Batched
 from mrss_jax.inference.options import Options
@@ -19,25 +19,36 @@ FEWEST_EFFECTIVE_DRAWS = 20  # With fewer, even the Monte Carlo error is unrelia
 MOST_ROUNDS = 256
 _FRESH, _FRESH_ROUNDS = 2**20, 8  # Checks use draws that the search has not seen.
 _NEARBY = 2.0  # in log-likelihood: a proposal made this close to the peak is as good as one made there
-_MOST_PROPOSALS = 15
+_MOST_PROPOSALS = 25
 
 
 def sampled_peak(search: Search, laplace: Optimum | None, options: Options) -> Estimates:
-    """From the Laplace peak or, without one that can be trusted, from the start."""
-    position = np.zeros(len(search.coordinates)) if laplace is None else laplace.point.position
+    """From the Laplace peak or, without one that can be trusted, from part of the way there."""
+    position = _before_collapse(search) if laplace is None else laplace.point.position
     information, done = (None, 0) if laplace is None else (laplace.information, laplace.iterations)
     rounds, is_near, batched = rounds_for(options.draws or 1), False, search.likelihood.batched
     for attempt in range(1, _MOST_PROPOSALS + 1):
         sampler = Sampler(batched, search.coordinates.values(position), options.seed, with_scores=True)
-        if is_near and information is not None and options.draws is None:
-            rounds = max(rounds, _rounds_needed(_noise(search, sampler, position, information)[0]))
+        # Even where it has no peak, the Laplace likelihood's curvature is a cheap guide.
+        units = np.eye(len(position)) / 100
+        guide = (
+            information_at(search.objective(search.likelihood), position, units) if information is None else information
+        )
+        if is_near and options.draws is None:
+            rounds = max(rounds, _rounds_needed(_noise(search, sampler, position, guide)[0]))
         # One round is enough to get near the peak.
         evaluate, left = partial(sampler, rounds=range(rounds if is_near else 1)), options.max_iterations - done
         objective, first = search.objective(evaluate), search.first_point(evaluate, position)
-        guide = first_information(objective, first) if information is None else information
-        point, steps = climb(objective, first, guide, max(min(40, left), 0), 5e-5 if is_near else 0.02)
+        point, steps = climb(
+            objective, first, guide, max(min(40 if is_near else 15, left), 0), 5e-5 if is_near else 0.02
+        )
         was_near, is_near = is_near, point.value - first.value < _NEARBY
         position, done = point.position, done + steps
+        if collapse := search.collapse(search.coordinates.values(position), 2):
+            lost = search.estimates(Optimum(point, "stalled", done, None)).failed(
+                f"the estimates run off for {collapse}"
+            )
+            return with_sampled_loglik(lost, batched, replace(options, draws=ROUND), sampler)
         if not (was_near and is_near) and attempt < _MOST_PROPOSALS:
             continue
 
@@ -92,13 +103,27 @@ def with_sampled_loglik(
     return result.failed(f"the draws for {worst} are worth only {found.effective_size.min():.1f}; raise draws")
 
 
-def _noise(search: Search, sampler: Sampler, position: np.ndarray, information: np.ndarray) -> tuple[float, Sampled]:
+def _before_collapse(search: Search) -> np.ndarray:
+    """The Laplace likelihood is cheap, and leads the right way for as long as the signals are fairly certain."""
+    objective = search.objective(search.likelihood)
+    point = objective(np.zeros(len(search.coordinates)))
+    for _ in range(20):
+        further = climb(objective, point, first_information(objective, point), 5, 0.02)[0]
+        if further is point or search.collapse(search.coordinates.values(further.position), 0.3):
+            break
+        point = further
+    return point.position
+
+
+def _noise(
+    search: Search, sampler: Sampler, position: np.ndarray, information: np.ndarray | None
+) -> tuple[float, Sampled]:
     """The largest Monte Carlo error that a round leaves in an estimate, in standard errors; and the draws used."""
     values = search.coordinates.values(position)
     rounds = [sampler.one_round(values, _FRESH + number) for number in range(_FRESH_ROUNDS)]
-    jacobian, spread = search.coordinates.jacobian(position), np.linalg.inv(information)
-    shifts = np.array([spread @ jacobian.T @ own.scores[search.coordinates.free] for own in rounds])
-    share = np.sqrt((shifts.var(0, ddof=1).sum(1) / abs(np.diag(spread))).max())
+    scores = search.coordinates.jacobian(position).T @ [own.scores[search.coordinates.free] for own in rounds]
+    units = unit_steps(Point(position, 0.0, scores[0]), information)
+    share = np.sqrt(((units @ units.T @ scores).var(0, ddof=1).sum(1) / (units**2).sum(1)).max())
     return float(np.nan_to_num(share, nan=1e6)), reduce(Sampled.joined, rounds)
 
 

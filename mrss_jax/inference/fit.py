@@ -20,8 +20,7 @@ from mrss_jax.inference.search import Estimates, Search
 from mrss_jax.likelihood import Likelihood
 from mrss_jax.study import Study
 
-# No log density here is close to quadratic over so wide a range of its signal.
-WIDEST_SIGNAL_SD = 5
+_BROKEN = "the Laplace approximation breaks down for {}. If its events are just rare, use the sampled likelihood"
 
 
 class _Peak(NamedTuple):
@@ -56,9 +55,9 @@ def estimate(study: Study, options: Options) -> tuple[Study, Estimates]:
             other, theirs = _laplace_peak(study.holding(stronger.values), likelihood, start, options, watch)
             if other.rank > peak.rank - SLOW_TOLERANCE:
                 peak, heights, pins = other, theirs, stronger
-        result, collapse = peak.search.estimates(peak.optimum), _collapse(likelihood, peak.values)
+        result, collapse = peak.search.estimates(peak.optimum), peak.search.collapse(peak.values)
         if not is_sampled:
-            result = result.failed(collapse) if collapse else result
+            result = result.failed(_BROKEN.format(collapse)) if collapse else result
         elif result.converged or collapse:
             result = sampled_peak(peak.search, None if collapse else peak.optimum, options)
         else:
@@ -127,26 +126,11 @@ def _random_point(search: Search, rng: np.random.Generator) -> Point | None:
 def _climb(search: Search, first: Point, options: Options) -> Optimum:
     objective, limit = search.objective(search.likelihood), options.max_iterations
     if options.optimiser == "lbfgs":
-        likelihood, values = search.likelihood, search.coordinates.values
-        return maximise(
-            objective, first, limit, is_lost=lambda point: bool(_collapse(likelihood, values(point.position), 2))
-        )
+        values = search.coordinates.values
+        return maximise(objective, first, limit, is_lost=lambda point: bool(search.collapse(values(point.position), 2)))
     if options.optimiser in ("blocks", "em"):
         run = cycle_blocks if options.optimiser == "blocks" else run_em
         point, iterations = run(search, objective, first, limit, SLOW_TOLERANCE / 50)
     else:
         point, iterations = run_optax(search, objective, first, options, SLOW_TOLERANCE)
     return judge(objective, point, iterations, limit)
-
-
-def _collapse(likelihood: Likelihood, values: np.ndarray, margin: float = 1) -> str | None:
-    """For rare events the Laplace likelihood has a false peak, at a huge variance. Says so if this is it."""
-    study = likelihood.batched.study
-    sd = np.sqrt(likelihood.signal_variance(values).clip(0) / (~np.isnan(study.values)).sum(0))
-    if not sd.max() > margin * WIDEST_SIGNAL_SD:
-        return None
-    return (
-        f"the Laplace approximation breaks down for '{study.outcomes[sd.argmax()].name}', whose signal has a "
-        f"posterior sd of {sd.max():.0f}; use the sampled likelihood, and look for separation or a state "
-        "that only repeats the outcome's own noise"
-    )

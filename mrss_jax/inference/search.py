@@ -25,6 +25,9 @@ _UNDETERMINED = (
     "duplicates, and look for separation: an outcome that is constant, or that its covariates predict perfectly"
 )
 _BOUNDARY = ", with {} at the boundary (0, or a correlation of 1), where no standard error applies"
+# No log density here is close to quadratic over so wide a range of its signal.
+WIDEST_SIGNAL_SD = 5
+_WIDE = "'{}', whose signal has a posterior sd of {:.0f}; look for separation, or a state that only repeats its noise"
 _EDGE = "the search ended at the edge of what the model allows, beyond which {}"
 
 
@@ -93,6 +96,12 @@ class Search:
             by_subject = found.loglik + found.scores[self.coordinates.free].sum(0)
             self.likelihood.batched.require_finite(by_subject, "at the starting values")
         return point
+
+    def collapse(self, values: np.ndarray, margin: float = 1) -> str | None:
+        """Names an outcome whose signal the states leave far too uncertain, as at a false Laplace peak."""
+        sd = np.sqrt(self.likelihood.signal_variance(values).clip(0) / (~np.isnan(self.study.values)).sum(0))
+        is_wide = sd.max() > margin * WIDEST_SIGNAL_SD
+        return _WIDE.format(self.study.outcomes[sd.argmax()].name, sd.max()) if is_wide else None
 
     def estimates(self, optimum: Optimum) -> Estimates:
         table, coordinates, position = self.study.parameters, self.coordinates, optimum.point.position
