@@ -30,8 +30,8 @@ def ours() -> dict[str, Any]:
 def plain(form: str) -> dict[str, Any]:
     """Vectorised, with decorrelated covariates and a dense mass matrix for the parameters.
 
-    It is given our fit as its start. Health is seen well at every time, so it is centred. The treatment state is
-    seen at 30% of times, so both forms are tried.
+    It is given our fit as its start. The treatment state is seldom seen, so it is non-centred, and health is centred.
+    Large counts tie health to the count's coefficients, so the second `form` samples that signal in its place.
     """
     numpyro.enable_x64()
     data, model = paper_data(), paper_model()
@@ -55,17 +55,15 @@ def plain(form: str) -> dict[str, Any]:
         )
         sd = numpyro.sample("sd", dist.HalfNormal(5).expand((3,)))
         numpyro.deterministic("beta", jnp.linalg.solve(back, rotated.T))
-        paths = []
-        for k in range(2):
-            if k == 0 and form == "non-centred":
-                shocks = drift[0] + sd[0] * numpyro.sample("shocks", dist.Normal().expand((40, 29)))
-                paths.append(jnp.pad(shocks, [(0, 0), (1, 0)], constant_values=10) @ jnp.triu(move[0] ** lags.clip(0)))
-            else:
-                later = numpyro.sample(f"path{k}", dist.ImproperUniform(dist.constraints.real, (), (40, 29)))
-                paths.append(jnp.pad(later, [(0, 0), (1, 0)], constant_values=10))
-                numpyro.factor(
-                    f"dynamics{k}", dist.Normal(move[k] * paths[k][:, :-1] + drift[k], sd[k]).log_prob(later).sum()
-                )
+        shocks = drift[0] + sd[0] * numpyro.sample("shocks", dist.Normal().expand((40, 29)))
+        treatment = jnp.pad(shocks, [(0, 0), (1, 0)], constant_values=10) @ jnp.triu(move[0] ** lags.clip(0))
+        later = numpyro.sample("later", dist.ImproperUniform(dist.constraints.real, (), (40, 29)))
+        if form == "signal":
+            rest = jnp.tensordot(rotated[1], basis, 1) + loadings[1, 0] * treated * treatment
+            later = (later - rest[:, 1:]) / loadings[1, 1]
+            numpyro.factor("jacobian", -later.size * jnp.log(abs(loadings[1, 1])))
+        paths = treatment, jnp.pad(later, [(0, 0), (1, 0)], constant_values=10)
+        numpyro.factor("dynamics", dist.Normal(move[1] * paths[1][:, :-1] + drift[1], sd[1]).log_prob(later).sum())
         every = jnp.concatenate([loadings, jnp.array([[-1.0, 1.0]])])
         signals = jnp.tensordot(rotated, basis, 1) + jnp.tensordot(every, jnp.stack([treated * paths[0], paths[1]]), 1)
         numpyro.factor("binary", (y1 * signals[0] - jax.nn.softplus(signals[0])).sum())
@@ -77,7 +75,9 @@ def plain(form: str) -> dict[str, Any]:
 
     move, drift, sd = named("^transition"), named("^drift"), np.sqrt(np.r_[named("^noise"), named("^variance")])
     start = {"rotated": named("~(x1|x2|t)$").reshape(3, 3) @ back.T, "loadings": named("^y[12]~(a|h)").reshape(2, 2)}
-    start |= {"move": move, "drift": drift, "sd": sd, "path0": states[0, :, 1:], "path1": states[1, :, 1:]}
+    counts = fit.forecast(data).query("outcome == 'y2'")["signal"].to_numpy().reshape(40, 30)
+    later = counts if form == "signal" else states[1]
+    start |= {"move": move, "drift": drift, "sd": sd, "later": later[:, 1:]}
     start["shocks"] = (states[0, :, 1:] - move[0] * states[0, :, :-1] - drift[0]) / sd[0]
     kernel = NUTS(
         joint, dense_mass=[("rotated", "loadings", "move", "drift", "sd")], init_strategy=init_to_value(values=start)
@@ -106,9 +106,7 @@ def plain(form: str) -> dict[str, Any]:
 
 
 def compare() -> None:
-    rows = {
-        f"plain NumPyro, {form}": run_ours("benchmarks.posterior:plain", form) for form in ("centred", "non-centred")
-    }
+    rows = {f"plain NumPyro, {form}": run_ours("benchmarks.posterior:plain", form) for form in ("health", "signal")}
     best = max(own["ess"] / own["run"] for own in rows.values())
     rows["ours (target 10x)"] = run_ours("benchmarks.posterior:ours")
     print(f"Posterior of 40 x 30, {CHAINS} chains")

@@ -61,7 +61,7 @@ def maximise(
 ) -> Optimum:
     """Climb from `start`, whose value must be finite. `information` is minus the Hessian there, if known.
 
-    The search gives up at a point that `is_lost`.
+    The search gives up if it stays at points that `is_lost` marks.
     """
     point, iterations, polish = start, 0, False
     parameters = len(start.position)
@@ -71,7 +71,8 @@ def maximise(
         before, budget = point, min(2 * parameters + 10, most_iterations - iterations)
         point, steps = climb(objective, point, information, budget, 1e-14 if polish else GAIN_TOLERANCE / 10)
         iterations += steps
-        if steps == budget and is_lost(point):
+        # A long step can overshoot into such a place and come back.
+        if steps == budget and is_lost(point) and is_lost(before):
             return Optimum(point, "stalled", iterations, None)
         information = information_at(objective, point.position, unit_steps(point, information))
         if information is None:

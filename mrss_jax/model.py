@@ -19,7 +19,7 @@ from mrss_jax.components.specification import Specification
 from mrss_jax.inference.options import Method, Options
 from mrss_jax.likelihood import Likelihood
 from mrss_jax.results import Fit
-from mrss_jax.sampling import Sampler, rounds_for
+from mrss_jax.sampling import ROUND, Sampler, rounds_for
 from mrss_jax.saving import saved_fields
 from mrss_jax.simulate import simulate_design
 from mrss_jax.study import Levels, Study
@@ -116,8 +116,8 @@ class MRSS(Specification):
         if likelihood == "laplace":
             batched, found = (function := Likelihood(study)).batched, {"loglik": function(values).loglik}
         else:
-            sampler = Sampler(batched := Batched(study), values, options.seed, with_scores=False)
-            sampled = sampler(values, range(rounds_for(options.draws or 1)))
+            sampler = Sampler(batched := Batched(study), values, options.seed, with_scores=False, size=4 * ROUND)
+            sampled = sampler(values, range(rounds_for(options.draws or 1, 4 * ROUND)))
             found = {name: np.asarray(getattr(sampled, name)) for name in ("loglik", "error", "effective_size")}
         batched.require_finite(found["loglik"], "at these parameters")
         return table.assign(**found)

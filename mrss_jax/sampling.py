@@ -52,7 +52,11 @@ class Sampled(NamedTuple):
 class Sampler:
     """Draws from a proposal made at `values`. It stays as it is, so the estimate is smooth in the parameters."""
 
-    def __init__(self, batched: Batched, values: np.ndarray, seed: int, *, with_scores: bool) -> None:
+    def __init__(
+        self, batched: Batched, values: np.ndarray, seed: int, *, with_scores: bool, size: int = ROUND
+    ) -> None:
+        """Rounds of a larger `size` spend less on their filter passes."""
+        self._size = size
         self._batched, self._seed, self._with_scores = batched, seed, with_scores
         self.proposals = Posterior(batched, values).proposals
         # Two windows that span a series leave it whole. Each subject keeps the longest with healthy weights.
@@ -61,7 +65,7 @@ class Sampler:
         shrinks, least = self.windows > 1, _DEGENERATE
         while shrinks.any():
             trial = reduce(Sampled.joined, (self.one_round(values, number) for number in _TRIAL))
-            shrinks &= (self.windows > 1) & (trial.effective_size < least * len(_TRIAL) * ROUND)
+            shrinks &= (self.windows > 1) & (trial.effective_size < least * len(_TRIAL) * size)
             self.windows[shrinks], least = self.windows[shrinks] // 2, _HEALTHY
         self.n_windowed = int((2 * self.windows < blocks).sum())
 
@@ -85,14 +89,16 @@ class Sampler:
     def _run(self, values: np.ndarray, number: int, pooled: Sequence[Any] | None, with_scores: bool) -> list[Any]:
         batched, flat = self._batched, self._batched.study.parameters.to_flat(values)
         each = batched.seeds(self._seed, number), self.proposals, [self.windows[lanes] for lanes in batched.lanes]
-        return batched.map(_sampled, flat, *each, pooled or [None] * len(batched.plan), with_scores=with_scores)
+        return batched.map(
+            _sampled, flat, *each, pooled or [None] * len(batched.plan), size=self._size, with_scores=with_scores
+        )
 
 
-def rounds_for(draws: int) -> int:
-    return -(-draws // ROUND)
+def rounds_for(draws: int, size: int = ROUND) -> int:
+    return -(-draws // size)
 
 
-@partial(tuned_jit, static=["layout", "with_scores"])
+@partial(tuned_jit, static=["layout", "size", "with_scores"])
 def _sampled(
     flat: Array,
     design: Design,
@@ -103,11 +109,12 @@ def _sampled(
     pooled: Array | None,
     *,
     layout: Layout,
+    size: int,
     with_scores: bool,
 ) -> tuple[Array, ...]:
     def total(copies: Array) -> tuple[Array, kernels.SampledLikelihood]:
         system = layout.system(copies, design, outcomes)
-        sampled = kernels.sampled_likelihood(as_keys(seeds), system, outcomes, ROUND, proposal, windows, pooled)
+        sampled = kernels.sampled_likelihood(as_keys(seeds), system, outcomes, size, proposal, windows, pooled)
         return sampled.log_likelihood.sum(), sampled
 
     scores, sampled = jax.grad(total, has_aux=True)(flat) if with_scores else (flat[:0], total(flat)[1])
