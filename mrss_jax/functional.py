@@ -87,7 +87,9 @@ class BoundMRSS(Bound):
         return self._run(compute, parameters, data, offsets)
 
     def of_values(self, values: Array) -> Array:
-        return kernels.laplace_likelihood(self.system(values[:, None], self.data), self.data.outcomes, self.data.start)
+        return kernels.laplace_likelihood(
+            self.system(values[:, None], self.data), self.data.outcomes, self.data.start, twice=False
+        )
 
     def system(self, values: Array, data: Data, offsets: Array | None = None) -> kernels.System:
         """`values` is [name, 1 or subject]."""

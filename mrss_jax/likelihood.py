@@ -12,11 +12,8 @@ from latent_core.compute import tuned_jit
 from mrss_jax.batched import Batched
 from mrss_jax.components.layout import Layout
 from mrss_jax.kernels import Design, Outcomes
-from mrss_jax.kernels.laplace import find_mode, likelihood_and_score
+from mrss_jax.kernels.laplace import ROUGH_TOLERANCE, find_mode, likelihood_and_score
 from mrss_jax.study import Study
-
-# The last Newton step squares this, and the likelihood's own correction squares it again.
-_MODE_TOLERANCE = 3e-3
 
 
 class Evaluation(NamedTuple):
@@ -61,6 +58,6 @@ class Likelihood:
 def _laplace(flat: Array, design: Design, outcomes: Outcomes, start: Array, *, layout: Layout) -> tuple[Array, ...]:
     """The gradient in each subject's own copy of the parameters is that subject's score."""
     system, pull_back = jax.vjp(lambda copies: layout.system(copies, design, outcomes), flat)
-    scored = likelihood_and_score(system, outcomes, find_mode(system, outcomes, start, _MODE_TOLERANCE))
+    scored = likelihood_and_score(system, outcomes, find_mode(system, outcomes, start, ROUGH_TOLERANCE))
     spread = jnp.where(outcomes.approximated(), scored.signal_variance, 0.0).sum(0)
     return scored.log_likelihood, *pull_back(scored.score), spread, scored.signals

@@ -77,7 +77,7 @@ class Bound:
             }
 
     def of_values(self, values: Array) -> Array:
-        """Each subject's log-likelihood, from a vector of all values."""
+        """Each subject's log-likelihood, from a vector of all values. It is for samplers, and has a gradient only."""
         raise NotImplementedError
 
     def _run(self, function: Callable[..., Any], parameters: Parameters, data: Any, extra: Any) -> Any:

@@ -4,6 +4,7 @@ A Newton step is one smoother pass over the readings that match each outcome's s
 The likelihood is that of those readings at the mode. With only Gaussian outcomes it is exact.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -21,6 +22,8 @@ from mrss_jax.kernels.system import System
 
 # The search ends after a step of this size in the signals, which leaves an error of its square.
 TOLERANCE = 1e-5
+# For a value and a gradient: the last Newton step squares this, and the likelihood's own correction squares it again.
+ROUGH_TOLERANCE = 3e-3
 MOST_STEPS = 300
 
 
@@ -88,17 +91,17 @@ def differentiable_mode(system: System, outcomes: Outcomes, start: Array | None 
     return _expanded(system, outcomes, signals).means.signals + system.offsets
 
 
-@jax.custom_jvp
-@jax.jit
-def _likelihood(system: System, outcomes: Outcomes, start: Array | None) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@partial(jax.jit, static_argnums=0)
+def _likelihood(twice: bool, system: System, outcomes: Outcomes, start: Array | None) -> Array:
     return _expanded(system, outcomes, find_mode(system, outcomes, start)).log_likelihood(outcomes)
 
 
 @_likelihood.defjvp
-@jax.jit
-def _(inputs: tuple[System, Outcomes, Array | None], tangents: tuple[System, Outcomes, Array]) -> tuple[Array, Array]:
-    system, outcomes, start = inputs
-    loglik, score, *_ = likelihood_and_score(system, outcomes, differentiable_mode(system, outcomes, start))
+@partial(jax.jit, static_argnums=0)
+def _(twice: bool, inputs: tuple[System, Outcomes, Array | None], tangents: tuple[System, ...]) -> tuple[Array, Array]:
+    signals = differentiable_mode(*inputs) if twice else find_mode(*inputs, ROUGH_TOLERANCE)
+    loglik, score, *_ = likelihood_and_score(*inputs[:2], signals)
     changes = tangents[0]._replace(diffuse=None)
     terms = jax.tree.map(
         lambda slope, change: (slope * change).reshape(-1, len(loglik)).sum(0), score._replace(diffuse=None), changes
@@ -106,10 +109,13 @@ def _(inputs: tuple[System, Outcomes, Array | None], tangents: tuple[System, Out
     return loglik, add_up(jax.tree.leaves(terms))
 
 
-def laplace_likelihood(system: System, outcomes: Outcomes, start: Array | None = None) -> Array:
-    """Each subject's Laplace log-likelihood, twice differentiable in `system`; NaN if the mode was not found."""
+def laplace_likelihood(system: System, outcomes: Outcomes, start: Array | None = None, *, twice: bool = True) -> Array:
+    """Each subject's Laplace log-likelihood; NaN if the mode was not found.
+
+    It is `twice` differentiable in `system`. Without that the gradient is quicker, and a Hessian would be wrong.
+    """
     require_float64()
-    return _likelihood(system, outcomes, start)
+    return _likelihood(twice, system, outcomes, start)
 
 
 def likelihood_and_score(system: System, outcomes: Outcomes, signals: Array) -> Scored:
