@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from functools import reduce
 
 import numpy as np
 
@@ -23,18 +23,18 @@ from mrss_jax.study import Study
 _BROKEN = "the Laplace approximation breaks down for {}. If its events are just rare, use the sampled likelihood"
 
 
-class _Peak(NamedTuple):
-    search: Search
-    optimum: Optimum
+class _Peak:
+    def __init__(self, search: Search, optimum: Optimum) -> None:
+        self.search, self.optimum, self.values = search, optimum, search.coordinates.values(optimum.point.position)
+        self.collapse = search.collapse(self.values)
 
-    @property
-    def rank(self) -> float:
-        """Between equal heights, a true peak wins."""
-        return self.optimum.point.value + 100 * GAIN_TOLERANCE * (self.optimum.status == "converged")
-
-    @property
-    def values(self) -> np.ndarray:
-        return self.search.coordinates.values(self.optimum.point.position)
+    def beats(self, other: "_Peak", margin: float = 0.0) -> bool:
+        """A false peak loses however high it is, and between equal heights one that converged wins."""
+        mine, theirs = (
+            own.optimum.point.value + 100 * GAIN_TOLERANCE * (own.optimum.status == "converged")
+            for own in (self, other)
+        )
+        return (not self.collapse, mine) > (not other.collapse, theirs + margin)
 
 
 def estimate(study: Study, options: Options) -> tuple[Study, Estimates]:
@@ -53,9 +53,9 @@ def estimate(study: Study, options: Options) -> tuple[Study, Estimates]:
             peak.search.estimates(peak.optimum), held.parameters.free, peak.search.start.signal_sd
         ):
             other, theirs = _laplace_peak(study.holding(stronger.values), likelihood, start, options, watch)
-            if other.rank > peak.rank - SLOW_TOLERANCE:
+            if other.beats(peak, -SLOW_TOLERANCE):
                 peak, heights, pins = other, theirs, stronger
-        result, collapse = peak.search.estimates(peak.optimum), peak.search.collapse(peak.values)
+        result, collapse = peak.search.estimates(peak.optimum), peak.collapse
         if not is_sampled:
             result = result.failed(_BROKEN.format(collapse)) if collapse else result
         elif result.converged or collapse:
@@ -87,7 +87,7 @@ def _evaluated(study: Study, likelihood: Likelihood, start: Mapping[str, float])
 def _laplace_peak(
     study: Study, likelihood: Likelihood, start: Mapping[str, float], options: Options, watch: Callable[[float], None]
 ) -> tuple[_Peak, list[float]]:
-    """The best peak, and the height that each start reached."""
+    """The best peak, and the height that each start reached, unless that was a false peak."""
 
     def climbed(search: Search, first: Point | None = None) -> _Peak:
         return _Peak(
@@ -105,9 +105,10 @@ def _laplace_peak(
     open_to_choice = [entry for entry in search.coordinates.entries if entry.name not in start]
     if alternating := {own.name: -0.5 for own in open_to_choice if own.array == "transition" and own.index in faded}:
         other = climbed(Search(study, likelihood, {**start, **alternating}, watch))
-        peaks = [other] if other.rank > peaks[0].rank + 100 * GAIN_TOLERANCE else peaks
+        peaks = [other] if other.beats(peaks[0], 100 * GAIN_TOLERANCE) else peaks
     peaks += [climbed(search, _random_point(search, rng)) for _ in range(options.starts - 1)]
-    return max(peaks, key=lambda peak: peak.rank), [peak.optimum.point.value for peak in peaks]
+    best = reduce(lambda one, other: other if other.beats(one) else one, peaks)
+    return best, [peak.optimum.point.value for peak in peaks if best.collapse or not peak.collapse]
 
 
 def _random_point(search: Search, rng: np.random.Generator) -> Point | None:
