@@ -100,7 +100,8 @@ def residual_table(study: Study, values: np.ndarray, seed: int) -> pd.DataFrame:
 
     A discrete value covers a range of places, from which one is drawn.
     """
-    flat, rng, found = study.parameters.to_flat(values), np.random.default_rng(seed), {}
+    # A stream of its own: the numbers that simulated some data must not also place its values.
+    flat, rng, found = study.parameters.to_flat(values), np.random.default_rng([seed, 2]), {}
     signals, shares = [Signal.of(study, own) for own in study.model.parsed], softmax(-(_GRID**2) / 2)
     laws = _signal_laws(signals, flat, _moments(Batched(study), values, one_step=True))
     for outcome, signal, centre, variance in zip(study.model.parsed, signals, *laws, strict=True):
