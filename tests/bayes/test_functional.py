@@ -127,7 +127,7 @@ def test_priors_give_valid_models_in_numpyro(x64):
     model = MRSS(states=["s"], outcomes=gaussian(u="s", v="s", w="s"), errors="full")
     data = grid(3, 8).assign(**dict(zip("uvw", np.random.default_rng(0).normal(size=(3, 24)), strict=True)))
     bound = model.bind(data)
-    drawn = handlers.seed(bound.sample_parameters, 0)()
+    drawn = jax.tree.map(float, handlers.seed(bound.sample_parameters, 0)())
     assert np.isfinite(model.log_likelihood(data, drawn | {"u~s": 1}, likelihood="laplace")["loglik"]).all()
     assert bound.constrain(bound.unconstrain(drawn)) == pytest.approx(drawn)
     assert handlers.substitute(bound.sample_parameters, bound.site_values(drawn))() == pytest.approx(drawn)
