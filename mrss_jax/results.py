@@ -133,8 +133,9 @@ class Fit:
             )
             lines.append(f"With {self.draws:,} draws, the Monte Carlo error is {error}{share}.")
         if self.pareto_k:
+            shapes = "a median Pareto k of {:.2f} (at most {:.2f})".format(*self.pareto_k)
             lines.append(
-                "The subjects' weights have a median Pareto k of {:.2f}, and at most {:.2f}.".format(*self.pareto_k)
+                f"The subjects' weights have {shapes}, and are worth at least {self.smallest_effective_size:.0f} draws."
             )
         if self.samples is not None:
             lines.append(f"States, forecasts and effects average over {len(self.samples):,} posterior draws.")
