@@ -15,7 +15,7 @@ from mrss_jax.batched import Batched
 from mrss_jax.components.parameters import ParameterTable
 from mrss_jax.posterior import Posterior
 from mrss_jax.signals import Signal
-from mrss_jax.simulate import draw_outcomes
+from mrss_jax.simulate import covariance_root, draw_outcomes
 from mrss_jax.study import Study
 
 Draw = tuple[np.ndarray, np.ndarray]
@@ -61,9 +61,8 @@ def normal_draws(
     """In mirrored pairs. A variance is drawn on the log scale, and a parameter at its boundary stays there."""
     covariance = np.nan_to_num(covariance)
     sd = np.sqrt(np.diag(covariance))
-    sizes, axes = np.linalg.eigh(covariance / np.outer(sd, sd).clip(1e-300))
     factor = np.zeros((len(values), len(sd)))
-    factor[table.free] = sd[:, None] * axes * np.sqrt(sizes.clip(0))
+    factor[table.free] = sd[:, None] * covariance_root(covariance / np.outer(sd, sd).clip(1e-300))
 
     def moved(shift: np.ndarray) -> np.ndarray:
         logs = (shift / np.where(values > 0, values, 1.0)).clip(-_WIDEST_LOG, _WIDEST_LOG)

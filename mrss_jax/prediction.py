@@ -11,7 +11,7 @@ from mrss_jax.batched import Batched
 from mrss_jax.posterior import Moments, Posterior, filtered_moments
 from mrss_jax.rows import leading
 from mrss_jax.signals import Signal
-from mrss_jax.simulate import draw_outcomes, draw_values
+from mrss_jax.simulate import covariance_root, draw_outcomes, draw_values
 from mrss_jax.study import Study
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
@@ -81,7 +81,7 @@ def forecast_table(
                 draws = draw_values(own.signal, flat, own.at(ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)), rng)
                 ends = np.quantile(draws, tails, 0, method="inverted_cdf")
             found[outcome.name][:, own.rows] = mean, sd, *ends, own.centre, own.sd, *own.at(ndtri(tails))
-    _average_over_gates(study, flat, moments, rows, tails, rng, found)
+    _average_over_gates(study, signals, flat, moments, rows, tails, rng, found)
     return _by_outcome(study, rows, {name: dict(zip(_SUMMARIES, own, strict=True)) for name, own in found.items()})
 
 
@@ -156,6 +156,7 @@ def _forecasts(rows: np.ndarray, signal: Signal, centre: np.ndarray, variance: n
 
 def _average_over_gates(
     study: Study,
+    signals: list[Signal],
     flat: np.ndarray,
     moments: dict[str, Moments],
     rows: np.ndarray,
@@ -164,17 +165,18 @@ def _average_over_gates(
     found: dict[str, np.ndarray],
 ) -> None:
     """Where an outcome that gates others is empty, it is drawn along with them."""
-    gated = [outcome for outcome in study.model.parsed if outcome.uses & study.model.outcomes.keys()]
+    gated = {own.outcome.name: own for own in signals if own.outcome.uses & study.model.outcomes.keys()}
     if not gated:
         return
-    (mean, covariance), signals = moments[gated[-1].name], {own.name: Signal.of(study, own) for own in gated}
-    for own in _in_parts(rows[np.isnan([found[name][0, rows] for name in signals]).any(0)], _ROWS_AT_ONCE // 4):
-        sizes, axes = np.linalg.eigh(covariance[own])
-        shocks = rng.standard_normal((_DRAWS, *sizes.shape)) * np.sqrt(sizes.clip(0))
-        states = (mean[own] + np.einsum("rij,drj->dri", axes, shocks)).reshape(-1, sizes.shape[1])
+    mean, covariance = moments[list(gated)[-1]]
+    for own in _in_parts(rows[np.isnan([found[name][0, rows] for name in gated]).any(0)], _ROWS_AT_ONCE // 4):
+        shocks = rng.standard_normal((_DRAWS, *mean[own].shape))
+        states = (mean[own] + np.einsum("rij,drj->dri", covariance_root(covariance[own]), shocks)).reshape(
+            -1, mean.shape[1]
+        )
         panel = study.panel.take(np.tile(own, _DRAWS))
         drawn = draw_outcomes(study, panel, flat, study.groups[panel.codes], states, rng)
-        for name, signal in signals.items():
+        for name, signal in gated.items():
             summaries = _summaries(signal.scored(drawn[name][1]), drawn[name][0], len(own), tails)
             found[name][:, own] = np.where(np.isnan(found[name][0, own]), summaries, found[name][:, own])
 

@@ -142,6 +142,12 @@ def draw_values(signal: Signal, flat: np.ndarray, signals: np.ndarray, rng: np.r
         raise NumericalError(f"cannot draw '{signal.outcome.name}': its signal reaches {signals.max():.3g}") from None
 
 
+def covariance_root(matrices: np.ndarray) -> np.ndarray:
+    """Factors that turn standard normals into draws with these covariances, [..., i, j], which may be singular."""
+    sizes, axes = np.linalg.eigh(matrices)
+    return axes * np.sqrt(sizes.clip(0))[..., None, :]
+
+
 def _in_order(model: Specification) -> list[Outcome]:
     """An outcome comes after its gates, and after the one that says whether it is measured."""
     outcomes = {outcome.name: outcome for outcome in model.parsed}
@@ -163,8 +169,7 @@ def _gaussian_errors(
     sd = np.sqrt(arrays.variances[len(study.outcomes) - len(names) :])
     if len(arrays.covariances):
         correlations = arrays.covariances / (sd * sd[:, None]).clip(1e-300) + np.eye(len(names))[..., None]
-        sizes, axes = np.linalg.eigh(correlations.T)
-        normals = np.einsum("rij,jr->ir", (axes * np.sqrt(sizes.clip(0))[:, None])[versions], normals)
+        normals = np.einsum("rij,jr->ir", covariance_root(correlations.T)[versions], normals)
     return dict(zip(names, sd[:, versions] * normals, strict=True))
 
 
